@@ -1,0 +1,1 @@
+"""Exactly-once streaming input for online recommendation training."""

@@ -1,0 +1,5 @@
+import sys
+
+from easyrec_stream.cli import main
+
+sys.exit(main())

@@ -1,0 +1,72 @@
+"""The `easyrec-stream` command: argument parsing and printing only.
+
+Each command is a module here with `add_arguments(parser)` and `run(args)`, which returns the exit
+status. Only the command that is asked for is imported.
+"""
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from easyrec_stream.errors import StreamError
+
+COMMANDS = {
+    "demo": "train on a local stream, kill the trainer, resume, and count each record",
+    "train": "train a config's model on its input; run it again to resume",
+    "status": "show each shard's position and counts in a model folder",
+    "check": "report every problem of a config, and try it on its source",
+    "peek": "print a config's first parsed rows",
+    "serve": "run a local DataHub server for development",
+    "produce": "load a file into a topic",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    _log_to_stderr()
+    args = _parser(arguments[0] if arguments else None).parse_args(arguments)
+    try:
+        return args.run(args)
+    except BrokenPipeError:
+        # The reader of our output left, as `head` does; Python must not flush into it at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (StreamError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parser(chosen: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="easyrec-stream",
+        description="Exactly-once streaming input for online recommendation training.",
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name == chosen:
+            module = importlib.import_module(f"{__name__}.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
+        return level + record.getMessage()
+
+
+def _log_to_stderr() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    log = logging.getLogger("easyrec_stream")
+    log.handlers[:] = [handler]
+    log.setLevel(logging.INFO)
+    log.propagate = False

@@ -1,0 +1,65 @@
+"""The config's input fields and features, with name ranges and shared names spelt out."""
+
+import re
+from collections.abc import Iterable
+
+from easyrec_stream.errors import ConfigError
+from easyrec_stream.protos.dataset_pb2 import DatasetConfig
+from easyrec_stream.protos.feature_pb2 import FeatureConfig
+from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
+
+_RANGE = re.compile(r"(.*?)\[(\d{1,9})-(\d{1,9})\](.*)", re.DOTALL)
+_MAX_RANGE = 100_000
+
+
+def expand_names(names: Iterable[str]) -> list[str]:
+    """Spells out ranges: `c[1-3]` is c1, c2, c3."""
+    expanded = []
+    for name in names:
+        match = _RANGE.fullmatch(name)
+        if not match:
+            expanded.append(name)
+            continue
+        first, last = int(match[2]), int(match[3])
+        if not 0 <= last - first < _MAX_RANGE:
+            raise ConfigError(
+                f"The range in {name!r} must rise, and hold at most {_MAX_RANGE:,} names."
+            )
+        expanded += [f"{match[1]}{number}{match[4]}" for number in range(first, last + 1)]
+    return expanded
+
+
+def input_fields(data: DatasetConfig) -> list[DatasetConfig.Field]:
+    """One field for each column of a row, in order."""
+    fields = []
+    for declared in data.input_fields:
+        names = [declared.input_name]
+        for name in expand_names(names) if data.auto_expand_input_fields else names:
+            field = DatasetConfig.Field()
+            field.CopyFrom(declared)
+            field.input_name = name
+            fields.append(field)
+    return fields
+
+
+def feature_configs(config: EasyRecConfig) -> list[FeatureConfig]:
+    """The features from either spelling of the list, with a copy for each shared name."""
+    features = []
+    for declared in [*config.feature_configs, *config.feature_config.features]:
+        own = FeatureConfig()
+        own.CopyFrom(declared)
+        own.ClearField("shared_names")
+        if own.input_names or not declared.shared_names:
+            features.append(own)
+        for name in expand_names(declared.shared_names):
+            copy = FeatureConfig()
+            copy.CopyFrom(own)
+            copy.ClearField("feature_name")
+            copy.input_names[:] = [name]
+            features.append(copy)
+    return features
+
+
+def feature_name(feature: FeatureConfig) -> str:
+    """The feature's key in `features`, and its name in feature groups."""
+    return feature.feature_name or (feature.input_names[0] if feature.input_names else "")

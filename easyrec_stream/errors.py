@@ -1,0 +1,43 @@
+"""Errors that a user can cause or mend."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class StreamError(Exception):
+    """The base of them all. The message names the cause and the fix."""
+
+
+class ConfigError(StreamError):
+    """The config is wrong, or does not fit the data."""
+
+
+class SourceError(StreamError):
+    """The source refused a request, or stayed out of reach."""
+
+
+class TransientError(SourceError):
+    """A fault that may pass. A reader raises it, and the base class tries again."""
+
+
+class ExpiredError(SourceError):
+    """The records at a position are no longer kept."""
+
+
+class PositionError(StreamError):
+    """A saved position is damaged, too new, or belongs to another topic."""
+
+
+class BadRecordError(StreamError):
+    """More records were rejected than the config allows."""
+
+
+class TrainingError(StreamError):
+    """Training cannot start, go on or be saved."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence naming the nearest of `known`, to append to a message; empty if none is near."""
+    by_lower = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=0.5)
+    return f" Did you mean {by_lower[nearest[0]]!r}?" if nearest else ""

@@ -1,0 +1,1 @@
+"""The Input base class and the readers built on it."""

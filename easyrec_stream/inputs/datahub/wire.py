@@ -1,0 +1,73 @@
+"""DataHub's binary frame and its compression formats."""
+
+import struct
+import zlib
+
+import google_crc32c
+import lz4.block
+import zstandard
+
+MAGIC = b"DHUB"
+#: The most that a reply may hold on the wire, and that anything may be decompressed to.
+MAX_REPLY_BYTES = 64 << 20
+MAX_RAW_BYTES = 256 << 20
+
+_HEADER = struct.Struct(">4sII")
+
+
+class WireError(ValueError):
+    """The bytes are damaged."""
+
+
+class TooLargeError(WireError):
+    """The bytes are over a stated limit; reading them again will not help."""
+
+
+def frame(payload: bytes) -> bytes:
+    return _HEADER.pack(MAGIC, google_crc32c.value(payload), len(payload)) + payload
+
+
+def unframe(body: bytes) -> bytes:
+    if len(body) < _HEADER.size or not body.startswith(MAGIC):
+        raise WireError("the body is not a DHUB frame")
+    _, crc, size = _HEADER.unpack_from(body)
+    payload = body[_HEADER.size :]
+    if len(payload) != size:
+        raise WireError(f"the frame holds {len(payload)} bytes but declares {size}")
+    if google_crc32c.value(payload) != crc:
+        raise WireError("the frame fails its CRC check")
+    return payload
+
+
+def compress(data: bytes, encoding: str) -> bytes:
+    if encoding == "lz4":
+        return lz4.block.compress(data, store_size=False)
+    if encoding in ("zlib", "deflate"):
+        return zlib.compress(data)
+    if encoding == "zstd":
+        return zstandard.compress(data)
+    raise WireError(f"unknown compression {encoding!r}")
+
+
+def decompress(data: bytes, encoding: str, raw_size: int) -> bytes:
+    """Never allocates much more than `raw_size`, the size that the sender declared."""
+    if raw_size > MAX_RAW_BYTES:
+        raise TooLargeError(
+            f"it would decompress to {raw_size:,} bytes, over the limit of {MAX_RAW_BYTES:,}"
+        )
+    if raw_size < 0:
+        raise WireError(f"the declared size {raw_size} is negative")
+    try:
+        if encoding == "lz4":
+            raw = lz4.block.decompress(data, uncompressed_size=raw_size)
+        elif encoding in ("zlib", "deflate"):
+            raw = zlib.decompressobj().decompress(data, raw_size + 1)
+        elif encoding == "zstd":
+            raw = zstandard.ZstdDecompressor().stream_reader(data).read(raw_size + 1)
+        else:
+            raise WireError(f"unknown compression {encoding!r}")
+    except (lz4.block.LZ4BlockError, zlib.error, zstandard.ZstdError) as error:
+        raise WireError(f"the {encoding} data is damaged: {error}") from error
+    if len(raw) != raw_size:
+        raise WireError(f"the {encoding} data does not have its declared size of {raw_size}")
+    return raw

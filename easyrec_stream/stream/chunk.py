@@ -1,0 +1,72 @@
+"""What passes between a reader and the shared stages."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+Int64s: TypeAlias = npt.NDArray[np.int64]
+Bools: TypeAlias = npt.NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One ordered log of records."""
+
+    id: str
+    #: Decides the owner, `index % task_num`. Default: the id as a number, or else its CRC-32.
+    index: int | None = None
+    #: No record will be added to it.
+    closed: bool = False
+    #: Stands for the content, as a file's checksum does. Saved; a change is refused on restore.
+    fingerprint: str | None = None
+
+
+@dataclass(frozen=True)
+class Start:
+    """A place in a shard, for `Input.locate` to turn into a sequence.
+
+    - `earliest`: the first record still kept.
+    - `latest`: the record that will be written next.
+    - `time`: the first record at or after `time_ms`; like `latest` if there is none.
+    - `cursor`: the record that a cursor saved by EasyRec points at.
+    """
+
+    kind: Literal["earliest", "latest", "time", "cursor"]
+    time_ms: int = 0
+    cursor: str = ""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why a reader could not make a row out of a record."""
+
+    #: A few fixed words: rejects are counted by it.
+    reason: str
+    content: bytes = b""
+    field: str | None = None
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Whole records of one shard, in order. `Chunk()` says that the shard is idle."""
+
+    #: Columns to be matched by name, as text, bytes or typed values; or one array of delimited
+    #: rows. A record that gives no row still takes one here, with an entry in `faults`.
+    rows: pa.Table | pa.Array | None = None
+    #: Each row's record. It never falls; a repeat is a further row of the same record.
+    sequences: npt.ArrayLike = ()
+    #: Each row's record time in Unix milliseconds, if the source has one.
+    times: npt.ArrayLike | None = None
+    #: Where to read next, if that is beyond the last sequence plus one.
+    next_sequence: int | None = None
+    #: Rows to reject, by their place in `rows`.
+    faults: Mapping[int, Fault] = field(default_factory=dict)
+    #: Rows to count as filtered (such as tombstones), by their place in `rows`: the rule's name.
+    filtered: Mapping[int, str] = field(default_factory=dict)
+    #: The sequence that will be written next and the newest record's time, for lag.
+    end_sequence: int | None = None
+    end_time: int | None = None
