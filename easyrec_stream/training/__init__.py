@@ -1,0 +1,1 @@
+"""Training: the loop, checkpoints and models. Importing this package imports no TensorFlow."""
