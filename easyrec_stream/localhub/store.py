@@ -1,0 +1,176 @@
+"""The data folder: `hub.json`, and `projects/<project>/<topic>/` with a folder for each shard."""
+
+import fcntl
+import json
+import shutil
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from itertools import pairwise
+from pathlib import Path
+
+from easyrec_stream.errors import StreamError, suggest
+from easyrec_stream.localhub.errors import HubError, invalid
+from easyrec_stream.localhub.log import replace_file
+from easyrec_stream.localhub.quirks import Quirks
+from easyrec_stream.localhub.schema import checked_name
+from easyrec_stream.localhub.topic import (
+    LAST_KEY,
+    MAX_ACTIVE_SHARDS,
+    TOPIC_FILE,
+    Topic,
+    TopicInfo,
+    checked_lifecycle,
+)
+
+FORMAT_VERSION = 1
+
+
+@dataclass
+class Project:
+    comment: str
+    created_ms: int
+    modified_ms: int
+
+
+class Store:
+    def __init__(self, folder: Path, quirks: Quirks, now_ms: Callable[[], int]) -> None:
+        self.quirks = quirks
+        self.now_ms = now_ms
+        self._folder = folder
+        self._file = folder / "hub.json"
+        self._lock = threading.RLock()
+        self._projects: dict[str, Project] = {}
+        self._topics: dict[str, dict[str, Topic]] = {}
+        folder.mkdir(parents=True, exist_ok=True)
+        names = {path.name for path in folder.iterdir()}
+        if self._file.name not in names and names - {"lock", "hub.new"}:
+            raise StreamError(f"{folder} holds other files. Give the server a folder of its own.")
+        # The kernel lets go of this lock however the process ends.
+        self._claim = (folder / "lock").open("a")
+        try:
+            self._open()
+        except BaseException:
+            self.close()
+            raise
+
+    def _open(self) -> None:
+        try:
+            fcntl.flock(self._claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise StreamError(
+                f"Another server is using {self._folder}. Stop it, or choose another folder."
+            ) from None
+        if not self._file.exists():
+            self._save()
+        path = self._file
+        try:
+            saved = json.loads(path.read_bytes())
+            if saved["version"] > FORMAT_VERSION:
+                raise StreamError(
+                    f"{self._folder} has format version {saved['version']}, and this release "
+                    f"reads up to {FORMAT_VERSION}. Upgrade easyrec-stream."
+                )
+            self._projects = {name: Project(**each) for name, each in saved["projects"].items()}
+            for name in self._projects:
+                self._topics[name] = {}
+                for path in (self._folder / "projects" / name).glob(f"*/{TOPIC_FILE}"):
+                    self._topics[name][path.parent.name] = Topic(
+                        path.parent, Topic.load_info(path.parent), self.quirks, self.now_ms
+                    )
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise StreamError(
+                f"{path} is damaged ({error!r}). Restore it, or choose another folder."
+            ) from error
+
+    def close(self) -> None:
+        self._claim.close()
+
+    def _save(self) -> None:
+        projects = {name: asdict(project) for name, project in self._projects.items()}
+        text = json.dumps({"version": FORMAT_VERSION, "projects": projects})
+        replace_file(self._file, text.encode())
+
+    def project_names(self) -> list[str]:
+        with self._lock:
+            return sorted(self._projects)
+
+    def project(self, name: str) -> Project:
+        with self._lock:
+            if name.lower() not in self._projects:
+                hint = suggest(name, self._projects)
+                raise HubError("NoSuchProject", f"There is no project {name!r}.{hint}")
+            return self._projects[name.lower()]
+
+    def create_project(self, name: str, comment: str = "", exist_ok: bool = False) -> None:
+        name = checked_name(name, "project", 3, 32)
+        with self._lock:
+            if name not in self._projects:
+                self._projects[name] = Project(comment, self.now_ms(), self.now_ms())
+                self._topics[name] = {}
+                self._save()
+            elif not exist_ok:
+                raise HubError("ProjectAlreadyExist", f"Project {name} exists already.")
+
+    def update_project(self, name: str, comment: str) -> None:
+        with self._lock:
+            project = self.project(name)
+            project.comment, project.modified_ms = comment, self.now_ms()
+            self._save()
+
+    def delete_project(self, name: str) -> None:
+        with self._lock:
+            if self.topic_names(name):
+                raise HubError("OperationDenied", f"Delete the topics of project {name} first.")
+            del self._projects[name.lower()], self._topics[name.lower()]
+            self._save()
+
+    def topic_names(self, project: str) -> list[str]:
+        with self._lock:
+            self.project(project)
+            return sorted(self._topics[project.lower()])
+
+    def create_topic(self, project: str, name: str, info: TopicInfo, shards: int) -> None:
+        name = checked_name(name, "topic")
+        checked_lifecycle(info.lifecycle_days)
+        if not 1 <= shards <= MAX_ACTIVE_SHARDS:
+            raise invalid(f"A topic has 1 to {MAX_ACTIVE_SHARDS} shards, not {shards}.")
+        if info.expand_mode not in ("", "split", "extend"):
+            raise invalid(f"The expand mode is split or extend, not {info.expand_mode!r}.")
+        with self._lock:
+            if name in self.topic_names(project):
+                raise HubError("TopicAlreadyExist", f"Topic {name} exists already.")
+            folder = self._folder / "projects" / project.lower() / name
+            if folder.exists():  # A server was killed while it made or deleted this topic.
+                shutil.rmtree(folder)
+            folder.mkdir(parents=True)
+            info.created_ms = self.now_ms()
+            info.schemas = [info.columns] if info.columns else []
+            topic = Topic(folder, info, self.quirks, self.now_ms)
+            ranges = list(pairwise(LAST_KEY * n // shards for n in range(shards + 1)))
+            topic.add_shards([(0, LAST_KEY)] * shards if info.expand_mode == "extend" else ranges)
+            self._topics[project.lower()][name] = topic
+
+    def delete_topic(self, project: str, name: str) -> None:
+        with self._lock, self.topic(project, name) as topic:
+            (topic.folder / TOPIC_FILE).unlink()
+            del self._topics[project.lower()][name.lower()]
+            topic.info.shards.clear()  # For requests that already wait for its lock.
+            shutil.rmtree(topic.folder)
+
+    @contextmanager
+    def topic(self, project: str, name: str) -> Iterator[Topic]:
+        """The topic, locked, and with its lifecycle applied."""
+        with self._lock:
+            self.project(project)
+            topics = self._topics[project.lower()]
+            topic = topics.get(name.lower())
+            hint = "" if topic else suggest(name, topics)
+        if topic is not None:
+            with topic.lock:
+                if topic.info.shards:
+                    topic.age()
+                    yield topic
+                    return
+        raise HubError("NoSuchTopic", f"Project {project} has no topic {name!r}.{hint}")
