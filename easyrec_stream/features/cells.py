@@ -1,0 +1,114 @@
+"""Text cells taken apart in Arrow, just as `text` takes them apart in TensorFlow."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from easyrec_stream.features.settings import character_class
+
+# The spellings that every supported TensorFlow reads; 2.15 stops at 31 characters.
+_LONGEST_NUMBER = 31
+_SPACE = " \t\r\n"
+_DECIMAL = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_INTEGER = r"^-?\d+$"
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """Strings, each with the index of the string that it was cut from."""
+
+    values: pa.Array
+    parents: np.ndarray
+    parent_count: int
+
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.parents, minlength=self.parent_count)
+
+    def places(self) -> np.ndarray:
+        """Each piece's index within its parent."""
+        counts = self.counts()
+        return np.arange(len(self.parents)) - np.repeat(np.cumsum(counts) - counts, counts)
+
+    def any(self, flags: np.ndarray) -> np.ndarray:
+        """For each parent, whether one of its pieces is flagged."""
+        flagged = np.zeros(self.parent_count, bool)
+        flagged[self.parents[flags]] = True
+        return flagged
+
+    def keep(self, flags: np.ndarray) -> "Pieces":
+        if flags.all():
+            return self
+        return Pieces(self.values.filter(flags), self.parents[flags], self.parent_count)
+
+
+def column(table: pa.Table, name: str) -> pa.Array:
+    chunks = table.column(name)
+    return chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    return values if values.type == pa.string() else values.cast(pa.string())
+
+
+def lengths(text: pa.Array) -> np.ndarray:
+    return pc.binary_length(text).to_numpy()
+
+
+def split_exact(text: pa.Array, separator: str) -> Pieces:
+    """Cuts at the whole separator and keeps empty pieces."""
+    lists = pc.split_pattern(as_text(text), separator)
+    counts = np.diff(lists.offsets.to_numpy())
+    return Pieces(lists.flatten(), np.repeat(np.arange(len(text)), counts), len(text))
+
+
+def split_pairs(text: pa.Array, separators: str) -> Pieces:
+    """Cuts at any of the characters and keeps empty pieces."""
+    if len(separators) > 1:
+        pattern = character_class(separators) + "+"
+        text = pc.replace_substring_regex(
+            as_text(text), pattern, separators[0].replace("\\", r"\\")
+        )
+    return split_exact(text, separators[0])
+
+
+def split(text: pa.Array, separators: str) -> Pieces:
+    """Cuts at any of the characters and drops empty pieces."""
+    pieces = split_pairs(text, separators)
+    return pieces.keep(lengths(pieces.values) > 0)
+
+
+def floats(values: pa.Array, dtype: type[np.floating] = np.float32) -> np.ndarray:
+    """The numbers: 0 for empty text, and NaN for text that is no number."""
+    if not (pa.types.is_string(values.type) or pa.types.is_large_string(values.type)):
+        return values.to_numpy(zero_copy_only=False).astype(dtype, copy=False)
+    sizes = lengths(values)
+    if not sizes.all():
+        values = pc.if_else(sizes == 0, "0", values)
+    target = pa.from_numpy_dtype(dtype)
+    try:
+        numbers = values.cast(target).to_numpy()
+    except pa.ArrowInvalid:
+        values = pc.ascii_trim(values, _SPACE)
+        values = pc.if_else(pc.match_substring_regex(values, _DECIMAL), values, "nan")
+        numbers = values.cast(target).to_numpy()
+    if sizes.max(initial=0) > _LONGEST_NUMBER:
+        return np.where(sizes > _LONGEST_NUMBER, dtype("nan"), numbers)
+    return numbers
+
+
+def not_integers(text: pa.Array) -> np.ndarray:
+    """Flags the text that is neither empty nor an int64."""
+    text = as_text(text)
+    sizes = lengths(text)
+    digits = pc.ascii_is_decimal(text).to_numpy(zero_copy_only=False)
+    flags = (sizes > 0) & ~(digits & (sizes < 19))
+    if flags.any():
+        unusual = pc.ascii_trim(text.filter(flags), _SPACE)
+        sound = pc.match_substring_regex(unusual, _INTEGER).to_numpy(zero_copy_only=False)
+        sound &= sizes[flags] <= _LONGEST_NUMBER
+        long = np.flatnonzero(sound & (lengths(unusual) >= 19))
+        sound[long] = [-(2**63) <= int(value) < 2**63 for value in unusual.take(long).to_pylist()]
+        flags[flags] = ~sound
+    return flags

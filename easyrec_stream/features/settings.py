@@ -1,0 +1,93 @@
+"""What feature and label settings mean, for the checks, the parser and the models alike."""
+
+from dataclasses import dataclass
+
+from easyrec_stream.config.fields import feature_name, input_fields
+from easyrec_stream.protos.dataset_pb2 import DatasetConfig
+from easyrec_stream.protos.feature_pb2 import FeatureConfig
+
+SAMPLE_WEIGHT = "SAMPLE_WEIGHT"
+DATA_OFFSET = "DATA_OFFSET"
+POOLERS = ("sum", "mean", "max", "min")
+
+
+@dataclass(frozen=True)
+class Label:
+    field: DatasetConfig.Field
+    separator: str
+    width: int
+
+
+def fields_by_name(data: DatasetConfig) -> dict[str, DatasetConfig.Field]:
+    return {field.input_name: field for field in input_fields(data)}
+
+
+def labels(data: DatasetConfig) -> list[Label]:
+    """The labels that are input fields. `label_sep` and `label_dim` go by position."""
+    fields = fields_by_name(data)
+    return [
+        Label(
+            fields[name],
+            data.label_sep[index] if index < len(data.label_sep) else "",
+            data.label_dim[index] if index < len(data.label_dim) else 1,
+        )
+        for index, name in enumerate(data.label_fields)
+        if name in fields
+    ]
+
+
+def is_raw(feature: FeatureConfig) -> bool:
+    """Whether its values are quantities rather than ids: a Raw feature or a sequence of them."""
+    if feature.feature_type == FeatureConfig.SequenceFeature:
+        return feature.sub_feature_type == FeatureConfig.RawFeature and not feature.hash_bucket_size
+    return feature.feature_type == FeatureConfig.RawFeature
+
+
+def id_source(feature: FeatureConfig) -> str | None:
+    """The setting that turns an id into an embedding row; of several, the one EasyRec picks."""
+    for setting in ("hash_bucket_size", "vocab_list", "vocab_file", "num_buckets"):
+        if getattr(feature, setting):
+            return setting
+    return None
+
+
+def has_integer_ids(feature: FeatureConfig) -> bool:
+    return id_source(feature) == "num_buckets"
+
+
+def is_scaled(feature: FeatureConfig) -> bool:
+    # EasyRec compares a sequence's steps with its boundaries unscaled.
+    if feature.feature_type == FeatureConfig.SequenceFeature and feature.boundaries:
+        return feature.max_val > feature.min_val and feature.num_buckets > 1
+    return feature.max_val > feature.min_val
+
+
+def boundaries(feature: FeatureConfig) -> list[float]:
+    """The rising bucket edges of a raw feature; empty if it has no buckets."""
+    if feature.boundaries:
+        return sorted(feature.boundaries)
+    if feature.num_buckets > 1 and is_scaled(feature):
+        return [step / feature.num_buckets for step in range(feature.num_buckets)]
+    return []
+
+
+def input_keys(feature: FeatureConfig) -> list[str]:
+    """A key for each input: N, N_1, N_2 and so on."""
+    name = feature_name(feature)
+    return [f"{name}_{index}" if index else name for index in range(len(feature.input_names))]
+
+
+def combo_separators(feature: FeatureConfig) -> list[str]:
+    """A separator for each input of a Combo feature; empty where the input is not split."""
+    return list(feature.combo_input_seps) or [""] * len(feature.input_names)
+
+
+def has_weights(feature: FeatureConfig) -> bool:
+    return feature.feature_type == FeatureConfig.TagFeature and (
+        bool(feature.kv_separator) or len(feature.input_names) > 1
+    )
+
+
+def character_class(separators: str) -> str:
+    """An RE2 pattern for any one of the characters; Arrow and TensorFlow both use RE2."""
+    return "[" + "".join(f"\\x{{{ord(character):x}}}" for character in separators) + "]"
