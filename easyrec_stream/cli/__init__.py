@@ -5,13 +5,15 @@ status. Only the command that is asked for is imported.
 """
 
 import argparse
-import importlib
+import importlib.metadata
 import logging
 import os
+import re
 import sys
 from collections.abc import Sequence
 
-from easyrec_stream.errors import StreamError
+from easyrec_stream.config.problems import printable
+from easyrec_stream.errors import StreamError, suggest
 
 COMMANDS = {
     "demo": "train on a local stream, kill the trainer, resume, and count each record",
@@ -28,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     _log_to_stderr()
-    args = _parser(arguments[0] if arguments else None).parse_args(arguments)
+    args = _parse(arguments)
     try:
         return args.run(args)
     except BrokenPipeError:
@@ -36,31 +38,55 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (StreamError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {_visible(str(error))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
 
 
-def _parser(chosen: str | None) -> argparse.ArgumentParser:
+def _parse(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="easyrec-stream",
         description="Exactly-once streaming input for online recommendation training.",
+        allow_abbrev=False,
     )
+    version = importlib.metadata.version("easyrec-stream")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {version}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    chosen, overrides = parser, []
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        if name == chosen:
+        if name in arguments[:1]:
+            chosen = command
             module = importlib.import_module(f"{__name__}.{name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
-    return parser
+    if split_overrides := chosen.get_default("split_overrides"):
+        arguments, overrides = split_overrides(arguments)
+    args, unknown = parser.parse_known_args(arguments)
+    if unknown:
+        chosen.error(_about_unknown(unknown, chosen))
+    args.overrides = overrides
+    return args
+
+
+def _about_unknown(arguments: list[str], parser: argparse.ArgumentParser) -> str:
+    # argparse would print each value, and the value of a misspelt flag may be a secret.
+    flag = next((match[0] for each in arguments if (match := re.match(r"--[\w-]+", each))), None)
+    if flag is None:
+        return "too many arguments, or an unknown option."
+    return f"unknown option {flag}.{suggest(flag, re.findall(r'--[a-z_-]+', parser.format_help()))}"
+
+
+def _visible(text: str) -> str:
+    """Messages quote users' data, which must not steer the terminal."""
+    return "\n".join(map(printable, text.split("\n")))
 
 
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
-        return level + record.getMessage()
+        return level + _visible(record.getMessage())
 
 
 def _log_to_stderr() -> None:

@@ -1,16 +1,72 @@
-"""Reads a text config."""
+"""Reads a config: EasyRec's text format, or the same as JSON."""
 
+import codecs
 import os
-from pathlib import Path
+import re
 
-from google.protobuf import text_format
-
+from easyrec_stream.config import syntax
+from easyrec_stream.config.bind import Binder
+from easyrec_stream.config.problems import Problem, config_error, described, remember
+from easyrec_stream.errors import ConfigError
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
+
+_MAX_BYTES = 64 << 20
+# The UTF-32 marks come first: the little-endian one starts like UTF-16's.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
 
 
 def parse_config(text: str) -> EasyRecConfig:
-    return text_format.Parse(text, EasyRecConfig())
+    """The config in `text`. Raises one ConfigError that lists each mistake with its line."""
+    return _parse(text, "")
 
 
 def load_config(path: str | os.PathLike[str]) -> EasyRecConfig:
-    return parse_config(Path(path).read_text(encoding="utf-8"))
+    """The config in a file. Raises one ConfigError that lists each mistake with file and line."""
+    file = os.fspath(path)
+    if "\n" in file or ("{" in file and not os.path.exists(file) and re.search("['\"]", file)):
+        raise ConfigError("A config's text was given for its path. Use parse_config for text.")
+    return _parse(read_text(file), file)
+
+
+def read_text(file: str) -> str:
+    """The text of a settings file, in whichever Unicode encoding it was saved."""
+    try:
+        with open(file, "rb") as stream:
+            data = stream.read(_MAX_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"Cannot read {file!r}: {error.strerror}.") from None
+    if len(data) > _MAX_BYTES:
+        raise ConfigError(f"{file!r} is over {_MAX_BYTES >> 20} MB. Is it data, and not a config?")
+    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
+    if encoding is None and b"\0" in data[:2]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    try:
+        return data.decode(encoding or "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+    problem = Problem("This is not UTF-8 text. Save the file as UTF-8.", line=line)
+    raise config_error(described([problem], file))
+
+
+def _parse(text: str, file: str) -> EasyRecConfig:
+    text = re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff"))
+    is_json = text.lstrip().startswith("{")
+    entries, problems = syntax.parse(text, is_json)
+    config = EasyRecConfig()
+    binder = Binder(is_json)
+    binder.bind(entries, config)
+    if problems and binder.first_misplaced:
+        # Behind a missing bracket every setting is in the wrong block; the first tells where.
+        last = binder.first_misplaced
+        problems += [problem for problem in binder.problems if (problem.line or 0) <= last]
+    else:
+        problems += binder.problems
+    if problems:
+        raise config_error(described(problems, file))
+    remember(config, file, binder.lines)
+    return config

@@ -1,0 +1,78 @@
+"""The arguments that name a config and change it, shared by every command that takes one."""
+
+import argparse
+from collections.abc import Sequence
+
+from easyrec_stream.config import load_config
+from easyrec_stream.config.overrides import PATH, apply_edits, flag_edit, json_edits
+from easyrec_stream.config.problems import config_error
+from easyrec_stream.config.validate import Purpose, validate
+from easyrec_stream.errors import ConfigError
+from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
+
+
+def add_config_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "config",
+        "Any setting can be changed by its path: --data_config.batch_size=512, "
+        "--train_input_path a.csv, '--feature_config.features[:].embedding_dim=8'.",
+    )
+    group.add_argument("config", nargs="?", metavar="CONFIG", help="the config file")
+    group.add_argument("--pipeline_config_path", metavar="CONFIG", help="the same, as in EasyRec")
+    group.add_argument("--model_dir", metavar="DIR", help="in place of the config's model_dir")
+    group.add_argument(
+        "--edit_config_json",
+        action="append",
+        default=[],
+        metavar="JSON",
+        help="paths and new values, as a JSON object or a file that holds one",
+    )
+    parser.set_defaults(overrides=[], split_overrides=split_overrides)
+
+
+def split_overrides(arguments: Sequence[str]) -> tuple[list[str], list[tuple[str, str | None]]]:
+    """The arguments for argparse, and the path and value of each override taken out of them."""
+    rest: list[str] = []
+    overrides: list[tuple[str, str | None]] = []
+    waiting = list(arguments)
+    while waiting and waiting[0] != "--":
+        argument = waiting.pop(0)
+        match = PATH.match(argument, 2) if argument.startswith("--") else None
+        if not match or not _is_setting(match[0]) or argument[match.end() :][:1] not in ("", "="):
+            rest.append(argument)
+        elif match.end() < len(argument):
+            overrides.append((match[0], argument[match.end() + 1 :]))
+        else:
+            has_value = waiting and not waiting[0].startswith("--")
+            overrides.append((match[0], waiting.pop(0) if has_value else None))
+    return rest + waiting, overrides
+
+
+def _is_setting(path: str) -> bool:
+    at_top = path in EasyRecConfig.DESCRIPTOR.fields_by_name and path != "model_dir"
+    return at_top or "." in path or "[" in path
+
+
+def edited_config(args: argparse.Namespace) -> EasyRecConfig:
+    """The config with the JSON edits applied and then the flags, not yet validated."""
+    paths = {args.config, args.pipeline_config_path} - {None}
+    if len(paths) != 1:
+        raise ConfigError("Name one config file, as CONFIG or with --pipeline_config_path.")
+    config = load_config(paths.pop())
+    edits = [edit for text in args.edit_config_json for edit in json_edits(text)]
+    edits += [flag_edit(path, text) for path, text in args.overrides if text is not None]
+    if args.model_dir is not None:
+        edits.append(flag_edit("model_dir", args.model_dir))
+    problems = [f"--{path} needs a value." for path, text in args.overrides if text is None]
+    if problems := problems + apply_edits(config, edits):
+        raise config_error(problems)
+    return config
+
+
+def config_from(
+    args: argparse.Namespace, purpose: Purpose, mode: str | None = None
+) -> EasyRecConfig:
+    """The config that the arguments describe, checked for `purpose`."""
+    config = edited_config(args)
+    validate(config, purpose, mode)
+    return config

@@ -1,0 +1,102 @@
+"""What is wrong with a config, and where its file says so."""
+
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from google.protobuf.message import Message
+
+from easyrec_stream.config.messages import is_map, is_repeated, join
+from easyrec_stream.errors import ConfigError
+
+_MAX_SHOWN = 50
+
+
+@dataclass(frozen=True)
+class Problem:
+    text: str
+    #: The setting at fault, such as `data_config.input_fields[2].default_val`.
+    path: str = ""
+    line: int | None = None
+
+
+@dataclass(frozen=True)
+class _Origin:
+    config: Message
+    as_loaded: Message
+    file: str
+    lines: Mapping[str, int]
+
+
+# A message can hold no attribute and no weak reference, and a field for this would make equal
+# configs differ. So the last few that were loaded are remembered here.
+_origins: deque[_Origin] = deque(maxlen=16)
+
+
+def remember(config: Message, file: str, lines: Mapping[str, int]) -> None:
+    as_loaded = type(config)()
+    as_loaded.CopyFrom(config)
+    _origins.appendleft(_Origin(config, as_loaded, file, lines))
+
+
+def located(config: Message, problems: Iterable[Problem]) -> list[str]:
+    """Each problem as a line of text, led by its file and line where those are known."""
+    problems = list(dict.fromkeys(problems))
+    origins = tuple(_origins) if problems else ()
+    origin = next((each for each in origins if each.config is config), None)
+    origin = origin or next((each for each in origins if each.config == config), None)
+    if origin is None:
+        return described(problems)
+    changed = {path for path, _ in set(_values(config)) - set(_values(origin.as_loaded))}
+    placed = [
+        Problem(problem.text, line=_line(origin.lines, problem.path))
+        if problem.path not in changed
+        else Problem(f"{problem.text} (This value was set after loading.)")
+        for problem in problems
+    ]
+    return described(placed, origin.file)
+
+
+def described(problems: Iterable[Problem], file: str = "") -> list[str]:
+    texts = []
+    for problem in sorted(dict.fromkeys(problems), key=lambda problem: problem.line or 0):
+        place = file
+        if problem.line:
+            place = f"{file}:{problem.line}" if file else f"line {problem.line}"
+        texts.append(printable(f"{place}: {problem.text}" if place else problem.text))
+    return texts
+
+
+def config_error(texts: list[str]) -> ConfigError:
+    if len(texts) == 1:
+        return ConfigError(texts[0])
+    shown = texts[:_MAX_SHOWN]
+    if len(texts) > len(shown):
+        shown.append(f"... and {len(texts) - len(shown)} more.")
+    return ConfigError("\n  ".join([f"The config has {len(texts)} problems:", *shown]))
+
+
+def printable(text: str) -> str:
+    """`text` with whatever a terminal would act on, or hide, spelt as an escape."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def _line(lines: Mapping[str, int], path: str) -> int | None:
+    """The line of the setting, or else of the nearest block around it."""
+    while path and path not in lines:
+        path = re.sub(r"(\[\d+\]|\.?[^.]*?)$", "", path, count=1)
+    return lines.get(path)
+
+
+def _values(message: Message, path: str = "") -> Iterator[tuple[str, Any]]:
+    for field, value in message.ListFields():
+        if is_map(field):
+            continue
+        for index, item in enumerate(value if is_repeated(field) else [value]):
+            place = join(path, field.name, index if is_repeated(field) else None)
+            if field.message_type:
+                yield from _values(item, place)
+            else:
+                yield place, repr(item)

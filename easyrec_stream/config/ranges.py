@@ -1,0 +1,41 @@
+"""The values that a number may take, beyond what its type allows."""
+
+import math
+from collections.abc import Callable, Iterator
+
+from easyrec_stream.config.messages import children
+from easyrec_stream.config.problems import Problem
+from easyrec_stream.config.scope import Scope
+
+_RANGES: list[tuple[str, Callable[[float], bool], str]] = [
+    (
+        "above 0",
+        lambda x: 0 < x < math.inf,
+        """DatasetConfig.batch_size eval_batch_size label_dim buffer_size_mb request_timeout_secs
+        decay_steps decay_factor total_steps hidden_units wide_output_dim num_class file_part_mb""",
+    ),
+    ("0 or more", lambda x: x >= 0, "flush_secs max_skew_secs max_outage_secs follow_settle_secs"),
+    (
+        "0 or more, and finite",
+        lambda x: 0 <= x < math.inf,
+        """shuffle_buffer_size learning_rate initial_learning_rate min_learning_rate
+        burnin_learning_rate learning_rate_base warmup_learning_rate end_learning_rate
+        embedding_learning_rate_multiplier initial_accumulator_value l1_reg l2_reg l2_shrinkage_reg
+        weight_decay momentum_optimizer_value embedding_regularization l2_regularization
+        wide_regularization dense_regularization stddev""",
+    ),
+    ("0 or less", lambda x: x <= 0, "learning_rate_power"),
+    ("from 0 to 1", lambda x: 0 <= x <= 1, "max_bad_record_ratio"),
+    ("at least 0 and below 1", lambda x: 0 <= x < 1, "beta1 beta2 dropout_ratio"),
+]
+_BY_NAME = {name: (text, holds) for text, holds, names in _RANGES for name in names.split()}
+
+
+def range_problems(scope: Scope) -> Iterator[Problem]:
+    for setting in scope.settings():
+        field = setting.field
+        found = _BY_NAME.get(f"{field.containing_type.name}.{field.name}", _BY_NAME.get(field.name))
+        if found and not field.message_type:
+            for path, value in children(setting.message, field, setting.path.rpartition(".")[0]):
+                if not found[1](value):
+                    yield Problem(f"{path} must be {found[0]}, not {value:g}.", path)

@@ -1,0 +1,77 @@
+"""Which parts of a config a purpose depends on."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from easyrec_stream.config.messages import Field, children, is_map, join
+from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
+
+Purpose = Literal["read", "train", "evaluate", "export", "predict"]
+PURPOSES: tuple[Purpose, ...] = ("read", "train", "evaluate", "export", "predict")
+MODES = ("train", "eval", "predict")
+
+_MODE_OF = {"read": "train", "train": "train", "evaluate": "eval", "predict": "predict"}
+_NEEDED_BY = {
+    "train_config": {"train"},
+    "eval_config": {"train", "evaluate"},
+    "export_config": {"train", "export"},
+    "model_config": {"train", "evaluate", "export", "predict"},
+}
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A field that the config sets."""
+
+    path: str
+    field: Field
+    message: Any
+
+    @property
+    def value(self) -> Any:
+        return getattr(self.message, self.field.name)
+
+
+class Scope:
+    def __init__(self, config: EasyRecConfig, purpose: Purpose, mode: str | None = None) -> None:
+        if purpose not in PURPOSES:
+            raise ValueError(f"purpose must be one of {PURPOSES}, not {purpose!r}")
+        self.config = config
+        self.purpose = purpose
+        #: None when no records are read.
+        self.mode = mode or _MODE_OF.get(purpose)
+        #: The name of the field that holds the source for that mode, if the config has one.
+        self.source_name: str | None = None
+        if self.mode == "train":
+            self.source_name = config.WhichOneof("train_path")
+        elif self.mode:
+            self.source_name = config.WhichOneof("eval_path") or config.WhichOneof("train_path")
+
+    @property
+    def source(self) -> Any:
+        return getattr(self.config, self.source_name) if self.source_name else None
+
+    @property
+    def reads_stream(self) -> bool:
+        return hasattr(self.source, "end_time")
+
+    @property
+    def has_plug_in(self) -> bool:
+        return ":" in self.config.model_config.model_class
+
+    def settings(self, enter: Callable[[Setting], bool] = lambda _: True) -> Iterator[Setting]:
+        """All that are set and matter here, outermost first. `enter` may keep a block closed."""
+
+        def walk(setting: Setting) -> Iterator[Setting]:
+            yield setting
+            if setting.field.message_type and not is_map(setting.field) and enter(setting):
+                parent = setting.path.rpartition(".")[0]
+                for path, child in children(setting.message, setting.field, parent):
+                    for field, _ in child.ListFields():
+                        yield from walk(Setting(join(path, field.name), field, child))
+
+        for field, _ in self.config.ListFields():
+            is_idle_source = field.containing_oneof and field.name != self.source_name
+            if not is_idle_source and self.purpose in _NEEDED_BY.get(field.name, PURPOSES):
+                yield from walk(Setting(field.name, field, self.config))
