@@ -1,6 +1,10 @@
 """The official DataHub client, pointed at a local server."""
 
+from email.utils import formatdate
+
+import requests
 from datahub import DataHub, DatahubProtocolType
+from datahub.auth import AliyunAccount
 from datahub.models import CompressFormat, CursorType
 
 TOPIC = ("shop", "clicks")
@@ -38,3 +42,11 @@ def oldest_records(client, shard="0", topic=TOPIC):
 
 def oldest_ids(client, shard="0", topic=TOPIC):
     return [record.values[0] for record in oldest_records(client, shard, topic)]
+
+
+def signed(hub, method, path, body=b"", headers=()):
+    """A request that the client would not make, signed by the client."""
+    headers = {"Content-Type": "application/json", "Date": formatdate(usegmt=True), **dict(headers)}
+    request = requests.Request(method, hub.endpoint + path, headers, data=body).prepare()
+    AliyunAccount(access_id=hub.access_id, access_key=hub.access_key).sign_request(request)
+    return request
