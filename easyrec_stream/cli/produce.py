@@ -1,0 +1,84 @@
+"""`easyrec-stream produce`: load a file into the topic that a config reads."""
+
+import argparse
+import math
+import re
+import sys
+import time
+
+from easyrec_stream.cli.options import add_config_arguments, config_from
+from easyrec_stream.produce import Producer
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "The config says where the topic is and which fields it has. The project and the topic "
+        "are created if they are absent. Example: easyrec-stream produce job.config clicks.csv"
+    )
+    add_config_arguments(parser)
+    parser.add_argument(
+        "file", metavar="FILE", help="CSV, Parquet or TFRecord; or a folder or glob"
+    )
+    parser.add_argument("--shards", type=_count, metavar="N", help="for a new topic (default: 1)")
+    parser.add_argument("--rate", type=_rate, metavar="ROWS", help="at most this many a second")
+    parser.add_argument(
+        "--separator", type=_character, help=r"of the file's cells, such as ';' or '\t'"
+    )
+    parser.add_argument(
+        "--mode", choices=["train", "eval"], default="train", help="whose topic (default: train)"
+    )
+    parser.add_argument(
+        "--skip-bad-rows", action="store_true", help="write the sound rows even if some are bad"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.config is None and args.pipeline_config_path is None:
+        print("error: Name the config and then the file: produce CONFIG FILE.", file=sys.stderr)
+        return 2
+    producer = Producer(config_from(args, "read", args.mode), args.file, args.mode, args.separator)
+    total = producer.survey(args.skip_bad_rows)
+    live = sys.stderr.isatty()
+    began = shown = time.monotonic()
+    try:
+        for written in producer.write(args.shards, args.rate):
+            if (now := time.monotonic()) - shown >= (0.2 if live else 5):
+                shown, speed = now, written / (now - began)
+                line = f"{written:,} of {total:,} rows ({written / total:.0%}), {speed:,.0f} rows/s"
+                print(
+                    f"\r{line}\x1b[K" if live else line, end="" if live else "\n", file=sys.stderr
+                )
+    finally:
+        if live:
+            print("\r\x1b[K", end="", file=sys.stderr)
+        if 0 < producer.written < total:
+            print(
+                f"Stopped after {producer.written:,} of {total:,} rows. They stay in the topic, "
+                "and another run would write them again.",
+                file=sys.stderr,
+            )
+    print(f"Wrote {producer.written:,} rows to {producer.topic}.")
+    return 0
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _rate(text: str) -> float:
+    try:
+        rate = float(text)
+    except ValueError:
+        rate = math.nan
+    if not 0 < rate < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
+    return rate
+
+
+def _character(text: str) -> str:
+    """Takes the escapes of a config, since a shell makes control characters hard to type."""
+    if re.fullmatch(r"\\(t|x[0-7][0-9a-fA-F]|[01][0-7]{0,2})", text):
+        return text.encode().decode("unicode_escape")
+    return text

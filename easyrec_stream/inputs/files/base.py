@@ -1,0 +1,185 @@
+"""What the file readers share: files become shards, and a changed file is noticed."""
+
+import copy
+import logging
+import os
+import time
+import zlib
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from easyrec_stream.config.fields import input_fields
+from easyrec_stream.errors import ConfigError, SourceError
+from easyrec_stream.inputs.base import Input
+from easyrec_stream.inputs.files.paths import Paths, fingerprint
+from easyrec_stream.protos.dataset_pb2 import DatasetConfig
+from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
+from easyrec_stream.stream.chunk import Chunk, Fault, Shard, Start
+
+log = logging.getLogger(__name__)
+
+_SHUFFLED_SHARDS = 4
+_USUAL_PART_MB = 32
+
+
+@dataclass(frozen=True)
+class Part:
+    """The records of a file that belong to the bytes from `start` up to `stop`."""
+
+    path: str
+    start: int
+    stop: int
+    #: Of the whole file.
+    size: int
+
+
+@dataclass(frozen=True)
+class _File:
+    stamp: tuple[int, int]
+    fingerprint: str
+    parts: dict[str, Part]
+
+
+class FileInput(Input):
+    """A reader of one file format adds `can_split` and `read_part`."""
+
+    #: What a sequence counts, in messages.
+    unit = "record"
+
+    def __init__(self, config: EasyRecConfig, *args: Any, **kwargs: Any) -> None:
+        if config.data_config.feature_fields:
+            # As in EasyRec, so that one data_config serves a topic and last night's files.
+            log.info("Files hold a column for each input field; feature_fields is for topics.")
+            config = copy.deepcopy(config)
+            config.data_config.ClearField("feature_fields")
+        super().__init__(config, *args, **kwargs)
+        data = self.config.data_config
+        if not data.file_part_mb > 0:
+            raise ConfigError(f"data_config.file_part_mb must be above 0, not {data.file_part_mb}.")
+        self.endless = data.follow_files and self.mode == "train"
+        self.repeatable = not self.endless
+        self.interleave = _SHUFFLED_SHARDS if data.shuffle and self.mode == "train" else 1
+        self._files: dict[str, _File] = {}
+        self._parts: dict[str, Part] = {}
+        self._landing: dict[str, tuple[tuple[int, int], float]] = {}
+
+    @abstractmethod
+    def can_split(self, path: str) -> bool:
+        """Whether reading can begin in the middle of this file."""
+
+    @abstractmethod
+    def read_part(self, part: Part, sequence: int) -> Iterator[Chunk]:
+        """The part's records from `sequence` on."""
+
+    @cached_property
+    def _paths(self) -> Paths:
+        return Paths(str(self.source))
+
+    @cached_property
+    def numbers(self) -> set[str]:
+        """The fields that do not hold text."""
+        fields = input_fields(self.config.data_config)
+        return {f.input_name for f in fields if f.input_type != DatasetConfig.STRING}
+
+    @property
+    def topic(self) -> str:
+        # Positions in parts of another size would mean other records.
+        part_mb = self.config.data_config.file_part_mb
+        cut = "" if part_mb == _USUAL_PART_MB else f" (file_part_mb: {part_mb})"
+        return f"files:{self._paths.root}{cut}"
+
+    def list_shards(self) -> Sequence[Shard]:
+        shards: list[Shard] = []
+        found = self._paths.find(may_be_empty=self.endless)
+        if len(dict(found)) < len(found) and not self._files:
+            log.warning("The input path names some files twice; each is read once an epoch.")
+        for name, path in dict(found).items():
+            try:
+                file = self._files.get(path) or self._admit(name, path)
+                if file and self.endless:
+                    self._check_unchanged(path)
+            except OSError as error:
+                if self.endless and isinstance(error, FileNotFoundError):
+                    continue  # Renamed or tidied away since the folder was listed.
+                raise _unreadable(path, error) from error
+            if file is None:
+                continue
+            # Workers see a followed folder at different times, so only the name may decide there.
+            first = zlib.crc32(os.fsencode(name)) if self.endless else len(shards)
+            shards += [
+                Shard(id, i, True, file.fingerprint) for i, id in enumerate(file.parts, first)
+            ]
+        return shards
+
+    def locate(self, shard: Shard, start: Start) -> int:
+        if start.kind != "earliest":
+            raise ConfigError("Files have no record times or cursors: they start at `earliest`.")
+        return 0
+
+    def read(self, shard: Shard, sequence: int) -> Iterator[Chunk]:
+        part = self._parts[shard.id]
+        try:
+            self._check_unchanged(part.path)
+            for chunk in self.read_part(part, sequence):
+                self._check_unchanged(part.path)
+                yield chunk
+            self._check_unchanged(part.path)
+        except OSError as error:
+            raise _unreadable(part.path, error) from error
+
+    def damage(self, path: str, sequence: int, loss: str, cause: object) -> Chunk:
+        """One reject that stands for records which cannot be told apart any more."""
+        message = f"{path!r} is damaged: {loss} ({str(cause).strip()!r})."
+        log.error("%s Reading goes on after it.", message)
+        rows = pa.table({name: pa.nulls(1, pa.string()) for name in self.columns})
+        return Chunk(rows, [sequence], faults={0: Fault("damaged file", os.fsencode(message))})
+
+    def _admit(self, name: str, path: str) -> _File | None:
+        stamp = _stamp(path)
+        if self.endless and not self._has_settled(path, stamp):
+            return None
+        size = stamp[0]
+        if not size:
+            log.warning("%r is empty.", path)
+        step = max(1, round(self.config.data_config.file_part_mb * 2**20))
+        if size <= step or not self.can_split(path):
+            step = max(size, 1)
+        parts = {
+            f"{name}@{start}" if start else name: Part(path, start, min(start + step, size), size)
+            for start in range(0, max(size, 1), step)
+        }
+        self._parts.update(parts)
+        self._files[path] = _File(stamp, fingerprint(path), parts)
+        return self._files[path]
+
+    def _has_settled(self, path: str, stamp: tuple[int, int]) -> bool:
+        """By our own clock: a copy may carry an old time, and a file server has its own clock."""
+        if self._landing.get(path, (None, 0))[0] != stamp:
+            self._landing[path] = stamp, time.monotonic()
+        quiet_secs = time.monotonic() - self._landing[path][1]
+        return stamp[0] > 0 and quiet_secs >= self.config.data_config.follow_settle_secs
+
+    def _check_unchanged(self, path: str) -> None:
+        file, stamp = self._files[path], _stamp(path)
+        if stamp == file.stamp:
+            return
+        if fingerprint(path) != file.fingerprint:
+            raise SourceError(
+                f"{path!r} changed while it was in use, so its position no longer fits. Put the "
+                "old content back. Write new records to a new file, and rename it into place."
+            )
+        self._files[path] = _File(stamp, file.fingerprint, file.parts)
+
+
+def _stamp(path: str) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns
+
+
+def _unreadable(path: str, error: OSError) -> SourceError:
+    return SourceError(f"Cannot read {path!r}: {error.strerror or error}.")

@@ -1,0 +1,48 @@
+"""Finds the config's columns among a file's."""
+
+import re
+from collections.abc import Sequence, Set
+
+from easyrec_stream.errors import ConfigError, suggest
+
+
+def loose(name: str) -> str:
+    """`User ID` and `user_id` are one name."""
+    return re.sub(r"[\W_]", "", name.casefold()) or name
+
+
+def find_columns(path: str, names: Sequence[str], columns: Sequence[str]) -> dict[str, int]:
+    """The place in `names` of each of `columns` that is there. The closest spelling wins."""
+    places: dict[str, int] = {}
+    for loosen in str, str.casefold, loose:
+        free: dict[str, list[int]] = {}
+        for place in sorted(set(range(len(names))) - set(places.values())):
+            free.setdefault(loosen(names[place]), []).append(place)
+        for column in columns:
+            found = [] if column in places else free.pop(loosen(column), [])
+            if len(found) > 1:
+                raise ConfigError(
+                    f"Columns {found[0] + 1} and {found[1] + 1} of {path!r} are both named "
+                    f"{column!r}. Rename one."
+                )
+            if found:
+                places[column] = found[0]
+    return places
+
+
+def require_columns(
+    path: str, names: Sequence[str], columns: Sequence[str], optional: Set[str], advice: str = ""
+) -> dict[str, int]:
+    places = find_columns(path, names, columns)
+    if missing := [name for name in columns if name not in places and name not in optional]:
+        others = [name for place, name in enumerate(names) if place not in places.values()]
+        raise ConfigError(
+            f"{path!r} has no column {shortened(missing)}. "
+            f"It has {shortened(names)}.{advice or suggest(missing[0], others)}"
+        )
+    return places
+
+
+def shortened(names: Sequence[str]) -> str:
+    shown = ", ".join(repr(name[:40]) for name in names[:12])
+    return shown + (", ..." if len(names) > 12 else "")

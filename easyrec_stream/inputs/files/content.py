@@ -1,0 +1,117 @@
+"""A file's bytes: what kind they are, and how they unpack."""
+
+import codecs
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+
+from easyrec_stream.errors import ConfigError
+
+BLOCK_BYTES = 1 << 20
+#: What unpacking raises for a cut or corrupt file.
+DAMAGE = (EOFError, zlib.error)
+
+_KINDS = {
+    "gzip": rb"\x1f\x8b\x08",
+    "Parquet": rb"PAR1[\x00-\x1f]",
+    "zip or Excel": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
+    "zstd": rb"\x28\xb5\x2f\xfd",
+    "bzip2": rb"BZh[1-9]1AY&SY",
+    "xz": rb"\xfd7zXZ\x00",
+    "tar": rb"(?s:.{257})ustar(\x0000|  \x00)",
+}
+# UTF-32's little-endian mark starts with UTF-16's.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
+# Bytes that do not decode become a lone surrogate, so the UTF-8 check rejects just their record.
+codecs.register_error("easyrec_stream", lambda error: ("\udcff", getattr(error, "end", 0)))
+
+
+def first_bytes(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(512)
+
+
+def kind_of(head: bytes) -> str | None:
+    return next((kind for kind, magic in _KINDS.items() if re.match(magic, head)), None)
+
+
+def blocks(path: str, start: int = 0, packing: str | None = None) -> Iterator[bytes]:
+    """The content from byte `start`; `packing` is "gzip", "zlib" or None."""
+    with open(path, "rb") as file:
+        file.seek(start)
+        if not packing:
+            yield from iter(lambda: file.read(BLOCK_BYTES), b"")
+        else:
+            yield from _unpacked(iter(lambda: file.read(1 << 14), b""), packing)
+
+
+def _unpacked(packed: Iterable[bytes], packing: str) -> Iterator[bytes]:
+    """Hands over all that precedes a fault before raising it, which gzip.open does not."""
+    window = zlib.MAX_WBITS | (16 if packing == "gzip" else 0)
+    unpacker, block = zlib.decompressobj(window), bytearray()
+    try:
+        for data in packed:
+            while data := data.lstrip(b"\0") if unpacker.eof else data:
+                if unpacker.eof:
+                    unpacker = zlib.decompressobj(window)
+                before = unpacker.copy()
+                try:
+                    block += unpacker.decompress(data, BLOCK_BYTES)
+                except zlib.error:
+                    for place in range(len(data)):
+                        block += before.decompress(data[place : place + 1])
+                    raise
+                data = unpacker.unconsumed_tail or unpacker.unused_data
+                if len(block) >= BLOCK_BYTES:
+                    yield bytes(block)
+                    block.clear()
+        block += unpacker.flush()
+        if not unpacker.eof:
+            raise EOFError("the file is cut short")
+    except DAMAGE:
+        yield bytes(block)
+        raise
+    yield bytes(block)
+
+
+def encoding_of(head: bytes, configured: str) -> str:
+    """A byte-order mark wins over the setting."""
+    for mark, name in _MARKS.items():
+        if head.startswith(mark):
+            return name
+    if configured:
+        try:
+            b"a".decode(configured, "ignore")
+        except LookupError:
+            raise ConfigError(
+                f"data_config.file_encoding {configured!r} is not a text encoding. "
+                'Use a name such as "gb18030" or "cp1252".'
+            ) from None
+        return codecs.lookup(configured).name.removesuffix("-sig")
+    even, odd = head[0:512:2], head[1:512:2]
+    for name, high, low in ("utf-16-le", odd, even), ("utf-16-be", even, odd):
+        if high.count(0) > len(high) / 4 and high.count(0) > 8 * low.count(0):
+            return name
+    return "utf-8"
+
+
+def as_utf8(data: Iterable[bytes], encoding: str) -> Iterator[bytes]:
+    decoder = codecs.getincrementaldecoder(encoding)("easyrec_stream")
+    for block in data:
+        yield decoder.decode(block).encode(errors="surrogatepass")
+    yield decoder.decode(b"", final=True).encode(errors="surrogatepass")
+
+
+def between(blocks: Iterable[bytes], start: int, stop: int | None) -> Iterator[bytes]:
+    passed = 0
+    for block in blocks:
+        yield block[max(0, start - passed) : None if stop is None else stop - passed]
+        passed += len(block)
+        if stop is not None and passed >= stop:
+            return

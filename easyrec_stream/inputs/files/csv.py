@@ -1,0 +1,155 @@
+"""Reads delimited text files. A record's sequence is its line number within its shard."""
+
+import codecs
+from collections.abc import Iterator
+from functools import cached_property, reduce
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from easyrec_stream.errors import ConfigError
+from easyrec_stream.inputs.files.base import FileInput, Part
+from easyrec_stream.inputs.files.content import DAMAGE
+from easyrec_stream.inputs.files.csv_layout import Layout, Wanted, find_layout
+from easyrec_stream.inputs.files.csv_records import Records
+from easyrec_stream.inputs.files.csv_text import TextFile
+from easyrec_stream.stream.chunk import Chunk, Fault, Int64s
+
+_DECIMAL_COMMA = r"^\s*[-+]?[0-9.]*,[0-9]+([eE][-+]?[0-9]+)?\s*$"
+
+
+class CSVInput(FileInput):
+    empty_label_is_zero = True
+    unit = "line"
+
+    def can_split(self, path: str) -> bool:
+        return TextFile(path, self.config.data_config).is_plain
+
+    def read_part(self, part: Part, sequence: int) -> Iterator[Chunk]:
+        file = TextFile(part.path, self.config.data_config)
+        layout = self.layout(file)
+        following = 0
+        try:
+            for records in file.records(part, layout):
+                first, following = not following, int(records.lines[-1]) + 1
+                if following > sequence:
+                    chunk = self._chunk(_from_line(records, sequence), layout)
+                    if first and not sequence:
+                        self._check_spelling(file, chunk)
+                    if np.size(chunk.sequences):
+                        yield chunk
+        except DAMAGE as error:
+            # One beyond the last record's line, which no record can have.
+            if following >= sequence:
+                loss = f"all after line {max(following - 1, 0):,} is lost or suspect"
+                yield self.damage(part.path, following, loss, error)
+
+    def layout(self, file: TextFile) -> Layout:
+        return find_layout(file.path, file.head(), self.wanted)
+
+    @cached_property
+    def wanted(self) -> Wanted:
+        data = self.config.data_config
+        if data.decimal_separator not in (".", ","):
+            raise ConfigError('data_config.decimal_separator must be "." or ",".')
+        with_header = data.with_header if data.HasField("with_header") else None
+        return Wanted(
+            self.columns,
+            self.optional_columns,
+            with_header,
+            data.separator,
+            "data_config.separator",
+        )
+
+    def _chunk(self, records: Records, layout: Layout) -> Chunk:
+        places = [*layout.places.values(), *layout.spare]
+        arrays, lines, faults = layout.dialect.split(records, places)
+        columns = dict(zip(layout.places, arrays, strict=False))
+
+        def reject(rows: pa.Array, reason: str, field: str | None = None) -> None:
+            for row in _where(rows).tolist():
+                text = records.array()[int(np.searchsorted(records.lines, lines[row]))].as_py()
+                faults.setdefault(row, Fault(reason, text.rstrip(b"\r\n"), field))
+
+        for spare in arrays[len(columns) :]:
+            reject(spare.is_valid(), "wrong number of cells")
+        if self.config.data_config.decimal_separator == ",":
+            for name in self.numbers & set(columns):
+                reject(
+                    pc.match_substring(columns[name], "."), "point in a decimal-comma number", name
+                )
+                columns[name] = pc.replace_substring(columns[name], ",", ".")
+        filtered = _not_data(records, lines, columns, layout) if layout.header else {}
+        for row in filtered:
+            faults.pop(row, None)
+        return Chunk(pa.table(columns), lines, faults=faults, filtered=filtered)
+
+    def _check_spelling(self, file: TextFile, chunk: Chunk) -> None:
+        """Names the setting when faults are the file's habit rather than a few bad records."""
+        data = self.config.data_config
+        assert isinstance(chunk.rows, pa.Table)
+        lines = np.asarray(chunk.sequences)
+        allowed = data.max_bad_record_ratio * len(lines)
+        for name, column in zip(chunk.rows.column_names, chunk.rows.columns, strict=True):
+            if name in self.numbers and not data.HasField("decimal_separator"):
+                rows = _where(pc.match_substring_regex(column, _DECIMAL_COMMA))
+                if len(rows) > allowed:
+                    raise ConfigError(
+                        f"{file.path!r}, line {lines[rows[0]]}: {name!r} is "
+                        f"{column[rows[0]].as_py().decode()!r}. If the comma marks decimals, set "
+                        'data_config.decimal_separator to ","; if thousands, save the file without.'
+                    )
+            if not data.file_encoding and len(rows := _not_utf8(column)) > allowed:
+                raise ConfigError(
+                    f"{file.path!r}, line {lines[rows[0]]}: {name!r} is not {file.encoding.upper()}"
+                    f" text: {column[rows[0]].as_py()[:40]!r}. Set data_config.file_encoding to the"
+                    ' file\'s encoding, such as "gb18030" or "cp1252".'
+                )
+
+
+def _from_line(records: Records, line: int) -> Records:
+    skip = int(np.searchsorted(records.lines, line))
+    if not skip:
+        return records
+    start = records.offsets[skip]
+    broken = None if records.broken is None else records.broken[skip:]
+    return Records(
+        records.text[start:], records.offsets[skip:] - start, records.lines[skip:], broken
+    )
+
+
+def _not_data(
+    records: Records, lines: Int64s, columns: dict[str, pa.Array], layout: Layout
+) -> dict[int, str]:
+    """What spreadsheets and joined files leave among the rows."""
+    filtered: dict[int, str] = {}
+    if all(column.null_count for column in columns.values()):
+        rows = _where(reduce(pc.and_, (column.is_null() for column in columns.values())))
+        texts = records.array().take(np.searchsorted(records.lines, lines[rows]))
+        bare = rf'\A[" \r\n\x{ord(layout.dialect.separator):02x}]*\z'
+        empty = rows[_where(pc.match_substring_regex(texts, bare))]
+        filtered.update(dict.fromkeys(empty.tolist(), "empty row"))
+    header = layout.header or []
+    same = None
+    # From the last column, since a joined file's byte-order mark sticks to the first.
+    for name, place in sorted(layout.places.items(), key=lambda item: -item[1]):
+        titles = pa.array([header[place], codecs.BOM_UTF8 + header[place]])
+        named = pc.is_in(columns[name], titles)
+        same = named if same is None else pc.and_(same, named)
+        if not same.true_count:
+            return filtered
+    return filtered | dict.fromkeys(_where(same).tolist(), "repeated header")
+
+
+def _not_utf8(column: pa.ChunkedArray) -> Int64s:
+    try:
+        column.cast(pa.string())
+    except pa.ArrowInvalid:
+        cells = [cell or b"" for cell in column.to_pylist()]
+        return np.flatnonzero([cell.decode(errors="ignore").encode() != cell for cell in cells])
+    return np.zeros(0, np.int64)
+
+
+def _where(mask: pa.Array | pa.ChunkedArray) -> Int64s:
+    return np.flatnonzero(np.asarray(mask.fill_null(False)))

@@ -1,0 +1,203 @@
+"""Cuts delimited text into records and cells.
+
+A record is one line. It spans several only if its quotes are all in place and it has the right
+number of cells, so a stray quote costs its own line and no other.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from easyrec_stream.errors import SourceError
+from easyrec_stream.inputs.files.content import DAMAGE
+from easyrec_stream.stream.chunk import Bools, Fault, Int64s
+
+#: The longest record that may span lines. It bounds how far a quote's effect can reach.
+SPAN_BYTES = 1 << 20
+_LINE_BYTES = 1 << 26
+
+
+@dataclass(frozen=True)
+class Records:
+    """Consecutive records, each with its line end."""
+
+    text: bytes
+    #: Where each starts in `text`, and where the last ends.
+    offsets: Int64s
+    #: Each one's first line.
+    lines: Int64s
+    #: Those with a quote out of place; None if there is none.
+    broken: Bools | None
+
+    def array(self) -> pa.Array:
+        return _array(self.text, self.offsets)
+
+
+class Dialect:
+    """How cells are told apart. `width` is their number in a record, once known."""
+
+    def __init__(self, separator: str, spaced: bool = False, width: int | None = None) -> None:
+        self.separator, self.spaced, self.width = separator, spaced, width
+        sep = rf"\x{ord(separator):02x}"
+        gap = f"{sep} *" if spaced else sep
+        first = rf'[^"{sep}\r\n{" " if spaced else ""}]'
+        cell = rf'(?:"[^"]*(?:""[^"]*)*"|{first}[^{sep}\r\n]*|)'
+        count = "*" if width is None else f"{{{width - 1}}}"
+        blank = "".join(rf"\x{ord(c):02x}" for c in " \t\r\x1a" if c != separator)
+        self._line = rf"\A{cell}(?:{gap}{cell})*\r*\n\z"
+        self._blank = rf"\A[{blank}]*\n\z"
+        self._cell = rf"({cell}(?:{sep}|\r*\n)){' *' if spaced else ''}"
+        self._record = re.compile(rf"(?>{cell})(?>{gap}{cell}){count}\r*\n".encode())
+        self._cells = re.compile(rf"((?>{cell}))(?:{gap}|\r*\n)".encode())
+
+    def rows(self, text: bytes) -> Iterator[tuple[int, list[bytes]]]:
+        """Each record's end and cells, one by one: for a file's first lines only."""
+        start = 0
+        while (line_end := text.find(b"\n", start) + 1) > 0:
+            match = self._record.match(text, start)
+            cells = self._cells.findall(match[0]) if match else [text[start:line_end].strip()]
+            start = match.end() if match else line_end
+            yield start, [c[1:-1].replace(b'""', b'"') if c[:1] == b'"' else c for c in cells]
+
+    def records(self, blocks: Iterable[bytes], line: int) -> Iterator[Records]:
+        """The records of a text that starts with one, on line number `line`."""
+        rest = b""
+        for block, last in _marking_last(blocks):
+            text = rest + block
+            if last and text and not text.endswith(b"\n"):
+                text += b"\n"
+            offsets = _line_offsets(text)
+            count = len(offsets) - 1
+            broken = self._broken(text, offsets)
+            starts = np.ones(count + 1, bool)
+            if broken is not None:
+                for first, after in self._spans(text, offsets, broken):
+                    if not starts[first]:
+                        continue
+                    if after is not None:
+                        starts[first + 1 : after], broken[first] = False, False
+                    elif last is False and len(text) - offsets[first] < SPAN_BYTES:
+                        count = first  # The next block may complete it.
+                        break
+            kept = np.flatnonzero(starts[: count + 1])
+            rest = text[offsets[count] :]
+            if len(rest) > _LINE_BYTES:
+                raise SourceError(f"Line {line + count} has no end within 64 MB: this is not CSV.")
+            if count:
+                marks = None if broken is None else broken[kept[:-1]]
+                yield Records(text[: offsets[count]], offsets[kept], line + kept[:-1], marks)
+            line += count
+
+    def safe_start(self, text: bytes, earliest: int) -> int | None:
+        """The first line from byte `earliest` on that no record could reach into.
+
+        `text` starts with a line, at least SPAN_BYTES before `earliest` unless it starts the file.
+        Spans that only seem to be records count too, so nothing further back can matter.
+        """
+        offsets = _line_offsets(text)
+        safe = offsets >= earliest
+        if (broken := self._broken(text, offsets)) is not None:
+            for first, after in self._spans(text, offsets, broken):
+                safe[first + 1 : after or 0] = False
+        return int(offsets[safe][0]) if safe.any() else None
+
+    def split(
+        self, records: Records, places: Sequence[int]
+    ) -> tuple[list[pa.Array], Int64s, dict[int, Fault]]:
+        """The columns at `places` (empty cells are null), each row's line, and the faults."""
+        text = records.text
+        plain = records.broken is None or not records.broken.any()
+        if plain and not self.spaced and self.width != 1 and not _has_lone_return(text):
+            try:
+                columns = self._parse(text, places)
+            except pa.ArrowInvalid:
+                columns = []  # Some record has too few or too many cells: find it below.
+            if columns and len(columns[0]) == len(records.lines):
+                return columns, records.lines, {}
+        filled = ~_matching(records.array(), self._blank)
+        array = records.array().filter(filled)
+        whole = _matching(array, self._line)
+        counts = pc.count_substring(array, self.separator).to_numpy() + 1
+        if b'"' in text:
+            counts = pc.count_substring_regex(array, self._cell).to_numpy()
+        good = whole & (counts == self.width)
+        faults = {
+            int(row): Fault(
+                "wrong number of cells" if whole[row] else "stray quote or carriage return",
+                array[row].as_py().rstrip(b"\r\n"),
+            )
+            for row in np.flatnonzero(~good)
+        }
+        columns = [pa.nulls(len(array), pa.binary())] * len(places)
+        if good.any():
+            sound = array.filter(good)
+            if self.spaced:
+                sound = pc.replace_substring_regex(sound, self._cell, r"\1")
+            rows = pa.array(np.cumsum(good) - 1, mask=~good)
+            joined = sound.buffers()[2][: pc.sum(pc.binary_length(sound)).as_py()].to_pybytes()
+            columns = [column.take(rows) for column in self._parse(joined, places)]
+        return columns, records.lines[filled], faults
+
+    def _parse(self, text: bytes, places: Sequence[int]) -> list[pa.Array]:
+        names = [str(place) for place in range(self.width or 0)]
+        wanted = [names[place] for place in places]
+        # Arrow would drop a byte-order mark from whichever record happens to start the block.
+        text = b"\n" + text if text.startswith(b"\xef\xbb\xbf") else text
+        table = csv.read_csv(
+            pa.BufferReader(text),
+            csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
+            csv.ParseOptions(delimiter=self.separator, newlines_in_values=True),
+            csv.ConvertOptions(
+                column_types=dict.fromkeys(wanted, pa.binary()),
+                include_columns=wanted,
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+        return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
+
+    def _broken(self, text: bytes, offsets: Int64s) -> Bools | None:
+        """The lines that are no record on their own."""
+        return ~_matching(_array(text, offsets), self._line) if b'"' in text else None
+
+    def _spans(
+        self, text: bytes, offsets: Int64s, broken: Bools
+    ) -> Iterator[tuple[int, int | None]]:
+        """Each broken line, and the line after the record that it would start, if any."""
+        firsts = np.flatnonzero(broken)
+        matches = (self._record.match(text, s, s + SPAN_BYTES) for s in offsets[firsts].tolist())
+        afters = np.searchsorted(offsets, [match.end() if match else 0 for match in matches])
+        return zip(firsts.tolist(), [after or None for after in afters.tolist()], strict=True)
+
+
+def _marking_last(blocks: Iterable[bytes]) -> Iterator[tuple[bytes, bool | None]]:
+    """Adds an empty block: marked True at the end, and None before damage is raised."""
+    try:
+        for block in blocks:
+            yield block, False
+    except DAMAGE:
+        yield b"", None  # The whole lines before it are sound; the cut one is not.
+        raise
+    yield b"", True
+
+
+def _line_offsets(text: bytes) -> Int64s:
+    return np.concatenate(([0], np.flatnonzero(np.frombuffer(text, np.uint8) == 10) + 1))
+
+
+def _array(text: bytes, offsets: Int64s) -> pa.Array:
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text)]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+
+
+def _matching(array: pa.Array, pattern: str) -> Bools:
+    return pc.match_substring_regex(array, pattern).to_numpy(zero_copy_only=False)
+
+
+def _has_lone_return(text: bytes) -> bool:
+    return b"\r" in text and text.count(b"\r") != text.count(b"\r\n")

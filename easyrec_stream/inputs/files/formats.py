@@ -1,0 +1,44 @@
+"""Picks the reader for files that the config does not describe."""
+
+import contextlib
+import dataclasses
+
+from easyrec_stream.errors import ConfigError
+from easyrec_stream.inputs.files import content
+from easyrec_stream.inputs.files.base import FileInput
+from easyrec_stream.inputs.files.csv import CSVInput
+from easyrec_stream.inputs.files.csv_text import TextFile
+from easyrec_stream.inputs.files.parquet import ParquetInput
+from easyrec_stream.inputs.files.paths import Paths
+from easyrec_stream.inputs.files.tfrecord import TFRecordInput, is_tfrecord
+from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
+
+
+def reader_for(config: EasyRecConfig, path: str, separator: str | None = None) -> FileInput:
+    """A reader of the config's input fields from `path`, in the format of its first file.
+
+    The config's separator may be meant for a topic's records, so commas are tried too.
+    """
+    own = EasyRecConfig()
+    own.CopyFrom(config)
+    own.train_input_path = path
+    own.data_config.ClearField("follow_files")
+    own.data_config.ClearField("feature_fields")
+    first = Paths(path).find()[0][1]
+    head = content.first_bytes(first)
+    if content.kind_of(head) == "Parquet":
+        return ParquetInput(own)
+    if content.kind_of(head) == "gzip":
+        with contextlib.suppress(*content.DAMAGE):  # Reading reaches it too, and reports it.
+            head = next(content.blocks(first, 0, "gzip"))
+    if is_tfrecord(head):
+        return TFRecordInput(own)
+    reader = CSVInput(own)
+    wanted = dataclasses.replace(reader.wanted, separator_setting="--separator")
+    reader.wanted = dataclasses.replace(wanted, separator=separator or wanted.separator)
+    if separator is None:
+        try:
+            reader.layout(TextFile(first, own.data_config))
+        except ConfigError:
+            reader.wanted = dataclasses.replace(wanted, separator=",")
+    return reader

@@ -1,0 +1,90 @@
+"""Reads Parquet files. A record's sequence is its row number in the file, from 0."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow.fs import LocalFileSystem
+
+from easyrec_stream.errors import ConfigError
+from easyrec_stream.inputs.files import content
+from easyrec_stream.inputs.files.base import FileInput, Part
+from easyrec_stream.inputs.files.columns import require_columns
+from easyrec_stream.stream.chunk import Chunk
+
+_MAX_ROWS = 8192
+
+
+class ParquetInput(FileInput):
+    def can_split(self, path: str) -> bool:
+        return True
+
+    def read_part(self, part: Part, sequence: int) -> Iterator[Chunk]:
+        head = content.first_bytes(part.path)
+        if not b"PAR1".startswith(head[:4]):
+            raise ConfigError(
+                f"{part.path!r} is not a Parquet file. Change data_config.input_type, "
+                "or leave the file out with a glob such as *.parquet."
+            )
+        try:
+            file = open_parquet(part.path)
+        except (OSError, ValueError) as error:
+            if not is_damage(error):
+                raise
+            if head and not part.start and not sequence:
+                yield self.damage(part.path, 0, "all its rows are lost", error)
+            return
+        with file:
+            names = file.schema_arrow.names
+            places = require_columns(part.path, names, self.columns, self.optional_columns)
+            columns = [names[place] for place in places.values()]
+            for group, rows in _row_groups(file.metadata, part):
+                if rows.stop <= sequence:
+                    continue
+                row = rows.start
+                try:
+                    for table in read_group(file, group, columns):
+                        table = table.rename_columns(list(places))
+                        first, row = max(row, sequence), row + len(table)
+                        if first < row:
+                            yield Chunk(table[first - row :], np.arange(first, row))
+                except (OSError, ValueError) as error:
+                    if not is_damage(error):
+                        raise
+                    if row >= sequence:
+                        loss = f"its {rows.stop - row:,} rows from row {row:,} on are lost"
+                        yield self.damage(part.path, row, loss, error)
+
+
+def open_parquet(path: str) -> pq.ParquetFile:
+    """Reads page by page, so that memory does not follow the size of a row group."""
+    return pq.ParquetFile(
+        path,
+        filesystem=LocalFileSystem(),
+        buffer_size=1 << 16,
+        pre_buffer=False,
+        page_checksum_verification=True,
+    )
+
+
+def read_group(file: pq.ParquetFile, group: int, columns: Sequence[str]) -> Iterator[pa.Table]:
+    sizes = file.metadata.row_group(group)
+    rows = content.BLOCK_BYTES * sizes.num_rows // max(sizes.total_byte_size, 1)
+    for batch in file.iter_batches(min(max(rows, 1), _MAX_ROWS), [group], columns, False):
+        yield pa.Table.from_batches([batch]).select(columns)
+
+
+def is_damage(error: Exception) -> bool:
+    """Arrow raises OSError for bad bytes too; only a fault of the machine has a number."""
+    return getattr(error, "errno", None) is None
+
+
+def _row_groups(metadata: pq.FileMetaData, part: Part) -> Iterator[tuple[int, range]]:
+    """The part's groups and their rows. Rows are taken to be spread evenly over the file."""
+    row = 0
+    for group in range(metadata.num_row_groups):
+        rows = range(row, row + metadata.row_group(group).num_rows)
+        row = rows.stop
+        if rows and part.start <= rows.start * part.size // metadata.num_rows < part.stop:
+            yield group, rows

@@ -1,0 +1,126 @@
+"""Which files a path setting names, and what stands for their content."""
+
+import glob
+import itertools
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from easyrec_stream.errors import ConfigError, SourceError, suggest
+
+_UNFINISHED = (".tmp", ".temp", ".part", ".partial", ".inprogress", "._copying_")
+_SAMPLES = 16
+_SAMPLE_BYTES = 16 * 1024
+
+
+class Paths:
+    """A comma list of files, folders and globs."""
+
+    def __init__(self, setting: str) -> None:
+        # A path that exists is taken as it is, even with a comma or a bracket in it.
+        whole = os.path.exists(os.path.expanduser(setting))
+        entries = [setting] if whole else [e.strip() for e in setting.split(",") if e.strip()]
+        if not entries:
+            raise ConfigError("The input path is empty. Name a file, a folder or a glob.")
+        for entry in entries:
+            if re.match(r"(?!file:)[A-Za-z][A-Za-z0-9+.-]+://", entry):
+                raise ConfigError(
+                    f"{entry.partition(':')[0]}:// paths are not supported. "
+                    "Mount or copy the files, and give their local path."
+                )
+        self.entries = [os.path.normpath(entry.removeprefix("file://")) for entry in entries]
+        folders = [_folder(entry) for entry in self.entries]
+        if len({os.path.isabs(folder) for folder in folders}) > 1:
+            folders = [_absolute(folder) for folder in folders]
+        #: The folder that holds them all, as the setting spells it.
+        self.root = os.path.commonpath(folders) or "."
+
+    def find(self, may_be_empty: bool = False) -> list[tuple[str, str]]:
+        """Each file's name under the root and its path: entries in order, then by name."""
+        root = _absolute(self.root)
+        found = []
+        for entry in self.entries:
+            paths = sorted(_matches(entry), key=_natural)
+            if not paths and not (may_be_empty and os.path.isdir(_absolute(_folder(entry)))):
+                raise SourceError(_nothing_at(entry))
+            found += [(os.path.relpath(path, root), os.path.abspath(path)) for path in paths]
+        return found
+
+
+def fingerprint(path: str) -> str:
+    """The size, and a checksum of a small file's whole or of samples across a large one."""
+    with open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        if size <= _SAMPLES * _SAMPLE_BYTES:
+            return f"{size}-{zlib.crc32(file.read()):08x}"
+        checksum = 0
+        for sample in range(_SAMPLES):
+            file.seek((size - _SAMPLE_BYTES) * sample // (_SAMPLES - 1))
+            checksum = zlib.crc32(file.read(_SAMPLE_BYTES), checksum)
+    return f"{size}-{checksum:08x}"
+
+
+def _absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def _is_glob(path: str) -> bool:
+    return bool(re.search(r"[*?[]", path)) and not os.path.exists(_absolute(path))
+
+
+def _folder(entry: str) -> str:
+    if os.path.isdir(_absolute(entry)):
+        return entry
+    above = reversed(PurePath(entry).parents)
+    return str(list(itertools.takewhile(lambda p: not _is_glob(str(p)), above) or ["."])[-1])
+
+
+def _matches(entry: str) -> Iterator[str]:
+    if _is_glob(entry):
+        folder = _folder(entry)
+        below = glob.glob(
+            os.path.relpath(entry, folder), root_dir=_absolute(folder), recursive=True
+        )
+        paths = [
+            os.path.join(_absolute(folder), name)
+            for name in below
+            if _is_data(os.path.basename(name)) or os.path.basename(entry).startswith(("_", "."))
+        ]
+    else:
+        paths = [_absolute(entry)] if os.path.exists(_absolute(entry)) else []
+    return iter({file for path in paths for file in _files_under(path)})
+
+
+def _files_under(path: str) -> Iterator[str]:
+    if os.path.isdir(path):
+        for name in filter(_is_data, os.listdir(path)):
+            yield from _files_under(os.path.join(path, name))
+    elif os.path.isfile(path):
+        yield path
+    elif os.path.lexists(path):
+        raise SourceError(
+            f"{path!r} is a pipe, a device or a broken link. Only regular files can be resumed: "
+            "save the data to one."
+        )
+
+
+def _is_data(name: str) -> bool:
+    """False for markers such as _SUCCESS, hidden files, and files still being written."""
+    return not name.startswith((".", "_")) and not name.lower().endswith(_UNFINISHED)
+
+
+def _natural(path: str) -> tuple[list[str | int], str]:
+    """Sorts part-2 before part-10."""
+    pieces = re.split(r"([0-9]+)", path)
+    return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)], path
+
+
+def _nothing_at(entry: str) -> str:
+    if os.path.isdir(_absolute(entry)):
+        return f"The folder {entry!r} holds no data files (names that start with . or _ are not)."
+    folder, name = os.path.split(_absolute(entry))
+    near = suggest(name, os.listdir(folder)) if os.path.isdir(folder) else ""
+    where = "" if os.path.isabs(entry) else f" (the current folder is {os.getcwd()!r})"
+    return f"No file matches {entry!r}{where}.{near}"

@@ -1,0 +1,148 @@
+"""Reads TFRecord files of tf.train.Example. A record's sequence is its number within its shard."""
+
+import logging
+import re
+import struct
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+import google_crc32c
+import numpy as np
+
+from easyrec_stream.errors import ConfigError, suggest
+from easyrec_stream.inputs.files import content
+from easyrec_stream.inputs.files.base import FileInput, Part
+from easyrec_stream.inputs.files.columns import find_columns
+from easyrec_stream.inputs.files.examples import Examples
+from easyrec_stream.stream.chunk import Chunk, Fault
+
+log = logging.getLogger(__name__)
+
+# A record is its length, the length's checksum, the data and the data's checksum.
+_HEADER = struct.Struct("<QI")
+_CHECKSUM = struct.Struct("<I")
+_SHORT_LENGTH = re.compile(rb"(?s)(?=....\0\0\0\0(?!\0\0\0\0))")
+
+
+class TFRecordInput(FileInput):
+    def can_split(self, path: str) -> bool:
+        return _packing(path) is None
+
+    def read_part(self, part: Part, sequence: int) -> Iterator[Chunk]:
+        if packing := _packing(part.path):
+            blocks = content.blocks(part.path, 0, packing)
+        else:
+            start, stop = (_record_at(part.path, byte) for byte in (part.start, part.stop))
+            blocks = content.between(content.blocks(part.path, start), 0, stop - start)
+        following = 0
+        for run in _runs(blocks):
+            first, following = following, following + (1 if isinstance(run, str) else len(run))
+            if following <= sequence:
+                continue
+            if isinstance(run, str):
+                yield self.damage(part.path, first, f"there is a loss after record {first:,}", run)
+            else:
+                yield self._chunk(part.path, run[max(0, sequence - first) :], following)
+
+    @cached_property
+    def _mentioned(self) -> set[str]:
+        return set()
+
+    def _chunk(self, path: str, framed: list[bytes], following: int) -> Chunk:
+        records = [frame[: -_CHECKSUM.size] for frame in framed]
+        faults = {
+            row: Fault("wrong checksum", record)
+            for row, (record, frame) in enumerate(zip(records, framed, strict=True))
+            if _checksum(record) != _CHECKSUM.unpack_from(frame, len(record))[0]
+        }
+        examples = Examples(records, faults)
+        places = find_columns(path, examples.names, self.columns)
+        # A record may leave a feature out, so a misspelt name can only be suspected.
+        for name in self.columns if examples.names else ():
+            if name not in {*places, *self.optional_columns, *self._mentioned}:
+                log.warning(
+                    "None of the first records of %r has the feature %r, so it is empty there.%s",
+                    path,
+                    name,
+                    suggest(name, set(examples.names) - set(self.columns)),
+                )
+            self._mentioned.add(name)
+        table = examples.table({name: places.get(name) for name in self.columns}, self.numbers)
+        return Chunk(table, np.arange(following - len(records), following), faults=faults)
+
+
+def _checksum(data: bytes) -> int:
+    crc = google_crc32c.value(data)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def _length_at(data: bytes, at: int) -> int | None:
+    """The length of the record that starts there, if its header is sound."""
+    if len(data) - at < _HEADER.size:
+        return None
+    length, checksum = _HEADER.unpack_from(data, at)
+    return length if _checksum(data[at : at + 8]) == checksum else None
+
+
+def _next_header(data: bytes, at: int) -> int | None:
+    places = (match.start() for match in _SHORT_LENGTH.finditer(data, at))
+    return next((place for place in places if _length_at(data, place) is not None), None)
+
+
+def is_tfrecord(head: bytes) -> bool:
+    return _length_at(head, 0) is not None
+
+
+def _packing(path: str) -> str | None:
+    head = content.first_bytes(path)
+    if len(head) < _HEADER.size or is_tfrecord(head):
+        return None
+    if content.kind_of(head) == "gzip":
+        return "gzip"
+    if head[0] == 0x78 and int.from_bytes(head[:2]) % 31 == 0:
+        return "zlib"
+    if _next_header(next(content.blocks(path)), 0) is None:
+        raise ConfigError(
+            f"{path!r} is not a TFRecord file. Change data_config.input_type, "
+            "or leave the file out with a glob such as *.tfrecord."
+        )
+    return None
+
+
+def _record_at(path: str, byte: int) -> int:
+    """Where a part that is cut at `byte` really ends, and the next one starts."""
+    data = b""
+    for block in content.blocks(path, byte) if byte else ():
+        passed = max(0, len(data) - _HEADER.size)
+        byte, data = byte + passed, data[passed:] + block
+        if (found := _next_header(data, 0)) is not None:
+            return byte + found
+    return byte + len(data)
+
+
+def _runs(blocks: Iterable[bytes]) -> Iterator[list[bytes] | str]:
+    """Runs of records, each with its checksum; or, for a damaged stretch, what is wrong."""
+    data, lost = b"", False
+    try:
+        for block in blocks:
+            data, at, run = data + block, 0, list[bytes]()
+            while len(data) - at >= _HEADER.size:
+                if (length := _length_at(data, at)) is None:
+                    if not lost:
+                        yield from [run] if run else []
+                        yield "a record's length is corrupt; reading finds the next sound record"
+                        run, lost = [], True
+                    at = _next_header(data, at) or len(data) - _HEADER.size + 1
+                    continue
+                lost, end = False, at + _HEADER.size + length + _CHECKSUM.size
+                if end > len(data):
+                    break
+                run.append(data[at + _HEADER.size : end])
+                at = end
+            data = data[at:]
+            yield from [run] if run else []
+    except content.DAMAGE as error:
+        yield str(error)
+    else:
+        if data and not lost:
+            yield "the last record is cut short"

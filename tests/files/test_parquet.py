@@ -1,0 +1,47 @@
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import easyrec_stream as es
+from tests.support.files import config_for, counted, numbered, read, write
+
+TAGS = """feature_configs { input_names: "user_id" feature_type: TagFeature separator: ";"
+                            hash_bucket_size: 10 embedding_dim: 2 }"""
+
+
+def load(path, columns, **options):
+    pq.write_table(pa.table(columns), path)
+    return read(config_for(path, kind="ParquetInput", **options))[0]
+
+
+def test_columns_are_matched_by_name_and_converted(tmp_path):
+    columns = {
+        "Price": pa.array([3, None], pa.int8()),
+        "unused": [{"a": 1}, None],
+        "User ID": pa.array(["a", None]).dictionary_encode(),
+        "label": [1.0, 0.0],
+    }
+    assert load(tmp_path / "a", columns) == [(1, "a", 3.0), (0, "", 0.0)]
+
+
+def test_a_list_is_joined_with_its_features_separator(tmp_path):
+    columns = {"label": [1, 0, 1], "user_id": [[7, 8], [], None], "price": [[1.5], [2], None]}
+    rows = load(tmp_path / "a", columns, rest=TAGS)
+    assert rows == [(1, "7;8", 1.5), (0, "", 2.0), (1, "", 0.0)]
+
+
+def test_a_missing_column_is_named_with_its_file(tmp_path):
+    with pytest.raises(es.StreamError, match=r"day1' has no column 'price'.*'prices'"):
+        load(tmp_path / "day1", {"label": [1], "user_id": ["a"], "prices": [1.0]})
+
+
+def test_a_damaged_row_group_costs_only_its_rows(tmp_path, caplog):
+    path = write("ParquetInput", tmp_path / "a", numbered(0, 300))
+    column = pq.read_metadata(path).row_group(1).column(1)
+    data = bytearray(path.read_bytes())
+    data[column.data_page_offset - 5] ^= 0xFF
+    path.write_bytes(data)
+    rows, offset = read(config_for(path, kind="ParquetInput"))
+    assert rows == numbered(0, 50) + numbered(100, 300)
+    assert counted(offset, "rejected") == {"damaged file": 1}
+    assert "its 50 rows from row 50 on are lost" in caplog.text

@@ -1,0 +1,120 @@
+import pytest
+
+from easyrec_stream.cli import main
+from easyrec_stream.localhub import LocalHub
+from easyrec_stream.produce import Producer
+from tests.support.files import KINDS, config_for, counted, numbered, read, write
+
+PACKED = r'feature_fields: "features" separator: "\002"'
+
+
+@pytest.fixture(scope="module")
+def hub():
+    with LocalHub() as hub:
+        yield hub
+
+
+@pytest.fixture
+def job(hub, tmp_path):
+    class Job:
+        topic = f"t{abs(hash(tmp_path))}"
+
+        def config(self, settings=""):
+            source = f"""datahub_train_input {{ endpoint: "{hub.endpoint}" akId: "local"
+                akSecret: "local" project: "shop" topic: "{self.topic}" end_time: "now" }}"""
+            return config_for(None, settings, "DataHubInput", rest=source)
+
+        def produce(self, data, *flags, settings=""):
+            if isinstance(data, str):
+                (tmp_path / "a.csv").write_text(data)
+                data = tmp_path / "a.csv"
+            (tmp_path / "job.config").write_text(str(self.config(settings)))
+            return main(["produce", str(tmp_path / "job.config"), str(data), *flags])
+
+    return Job()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_rows_arrive_in_the_files_order(job, tmp_path, capsys, kind):
+    assert job.produce(write(kind, tmp_path / "a", numbered(0, 300))) == 0
+    assert capsys.readouterr().out == f"Wrote 300 rows to shop/{job.topic}.\n"
+    assert read(job.config())[0] == numbered(0, 300)
+
+
+def test_shards_get_rows_in_turn(job, tmp_path):
+    job.produce(write("CSVInput", tmp_path / "a", numbered(0, 30)), "--shards", "3")
+    for shard in range(3):
+        assert read(job.config(), task_index=shard, task_num=3)[0] == numbered(0, 30)[shard::3]
+
+
+@pytest.mark.parametrize("settings", [PACKED, PACKED + ' feature_fields: "more"'])
+def test_feature_fields_are_packed(job, settings):
+    assert job.produce('price,label,user_id\n0.5,1.0,"a,b"\n,0,c\n', settings=settings) == 0
+    assert read(job.config(settings))[0] == [(1, "a,b", 0.5), (0, "c", 0.0)]
+
+
+def test_empty_cells_and_filtered_rows_reach_the_topic_as_they_are(job):
+    job.produce("1,a,\n0,b,0\n", settings='filter: "label == 5"')
+    rows, offset = read(job.config('filter: "price is null"'))
+    assert rows == [(1, "a", 0.0)]
+    assert counted(offset, "filtered") == {"price is null": 1}
+
+
+def test_a_bad_row_stops_it_before_anything_is_written(job, capsys):
+    data = "label,user_id,price\n1,a,1\n0,b,n/a\n1,c\n0,d\x02,1\n"
+    assert job.produce(data, settings=PACKED) == 1
+    error = capsys.readouterr().err
+    assert "3 of 4 rows are bad, so nothing was written" in error
+    assert "'a.csv', line 3: price 'n/a': not a valid FLOAT" in error
+    assert "line 4: wrong number of cells" in error
+    assert r"line 5: user_id 'd\x02': holds data_config.separator" in error
+    assert job.produce(data, "--skip-bad-rows", settings=PACKED) == 0
+    assert read(job.config(PACKED))[0] == [(1, "a", 1.0)]
+
+
+def test_another_separator_names_the_flag(job, capsys):
+    assert job.produce("1\ta\t2\n", settings=PACKED) == 1
+    assert r'Set --separator to "\t"' in capsys.readouterr().err
+    assert job.produce("1\ta\t2\n", "--separator", r"\t", settings=PACKED) == 0
+    assert read(job.config(PACKED))[0] == [(1, "a", 2.0)]
+
+
+def test_a_second_run_says_that_it_adds(job, capsys):
+    job.produce("1,a,2\n")
+    job.produce("0,b,3\n", "--shards", "2")
+    assert "exists; the rows are added to it. It keeps its shards" in capsys.readouterr().err
+    assert read(job.config())[0] == [(1, "a", 2.0), (0, "b", 3.0)]
+
+
+def test_a_blob_topic_gets_delimited_rows(job, hub):
+    hub.create_topic("shop", job.topic, None)
+    assert job.produce("1,a,2\n") == 0
+    assert read(job.config())[0] == [(1, "a", 2.0)]
+
+
+def test_a_file_without_rows_is_an_error(job, capsys):
+    assert job.produce("label,user_id,price\n") == 1
+    assert "has no rows" in capsys.readouterr().err
+
+
+def test_a_config_without_a_topic_is_an_error(tmp_path, capsys):
+    path = write("CSVInput", tmp_path / "a", numbered(0, 1))
+    (tmp_path / "job.config").write_text(str(config_for(path)))
+    assert main(["produce", str(tmp_path / "job.config"), str(path)]) == 1
+    assert "names no topic" in capsys.readouterr().err
+
+
+def test_the_rate_is_never_exceeded(job, tmp_path, monkeypatch):
+    class Clock:
+        now = 0.0
+
+        def monotonic(self):
+            return self.now
+
+        def sleep(self, secs):
+            self.now += secs
+
+    monkeypatch.setattr("easyrec_stream.produce.time", clock := Clock())
+    producer = Producer(job.config(), str(write("CSVInput", tmp_path / "a", numbered(0, 30))))
+    moments = [(written, round(clock.now, 6)) for written in producer.write(rate=100)]
+    assert moments == [(10, 0), (20, 0.1), (30, 0.2)]
