@@ -14,7 +14,15 @@ FAIL: OnExpired
 SKIP_TO_OLDEST: OnExpired
 
 class KafkaServer(_message.Message):
-    __slots__ = ("server", "topic", "group", "offset_info", "offset_time", "config_global", "config_topic", "end_time", "on_expired", "max_skew_secs", "max_outage_secs")
+    __slots__ = ("server", "topic", "group", "offset_info", "offset_time", "config_global", "config_topic", "end_time", "on_expired", "max_skew_secs", "max_outage_secs", "value_format", "request_timeout_secs")
+    class ValueFormat(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        DELIMITED: _ClassVar[KafkaServer.ValueFormat]
+        JSON: _ClassVar[KafkaServer.ValueFormat]
+        ARROW: _ClassVar[KafkaServer.ValueFormat]
+    DELIMITED: KafkaServer.ValueFormat
+    JSON: KafkaServer.ValueFormat
+    ARROW: KafkaServer.ValueFormat
     SERVER_FIELD_NUMBER: _ClassVar[int]
     TOPIC_FIELD_NUMBER: _ClassVar[int]
     GROUP_FIELD_NUMBER: _ClassVar[int]
@@ -26,6 +34,8 @@ class KafkaServer(_message.Message):
     ON_EXPIRED_FIELD_NUMBER: _ClassVar[int]
     MAX_SKEW_SECS_FIELD_NUMBER: _ClassVar[int]
     MAX_OUTAGE_SECS_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FORMAT_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_TIMEOUT_SECS_FIELD_NUMBER: _ClassVar[int]
     server: str
     topic: str
     group: str
@@ -37,7 +47,9 @@ class KafkaServer(_message.Message):
     on_expired: OnExpired
     max_skew_secs: float
     max_outage_secs: float
-    def __init__(self, server: _Optional[str] = ..., topic: _Optional[str] = ..., group: _Optional[str] = ..., offset_info: _Optional[str] = ..., offset_time: _Optional[str] = ..., config_global: _Optional[_Iterable[str]] = ..., config_topic: _Optional[_Iterable[str]] = ..., end_time: _Optional[str] = ..., on_expired: _Optional[_Union[OnExpired, str]] = ..., max_skew_secs: _Optional[float] = ..., max_outage_secs: _Optional[float] = ...) -> None: ...
+    value_format: KafkaServer.ValueFormat
+    request_timeout_secs: float
+    def __init__(self, server: _Optional[str] = ..., topic: _Optional[str] = ..., group: _Optional[str] = ..., offset_info: _Optional[str] = ..., offset_time: _Optional[str] = ..., config_global: _Optional[_Iterable[str]] = ..., config_topic: _Optional[_Iterable[str]] = ..., end_time: _Optional[str] = ..., on_expired: _Optional[_Union[OnExpired, str]] = ..., max_skew_secs: _Optional[float] = ..., max_outage_secs: _Optional[float] = ..., value_format: _Optional[_Union[KafkaServer.ValueFormat, str]] = ..., request_timeout_secs: _Optional[float] = ...) -> None: ...
 
 class DatahubServer(_message.Message):
     __slots__ = ("akId", "akSecret", "endpoint", "project", "topic", "offset_info", "offset_time", "end_time", "on_expired", "max_skew_secs", "max_outage_secs", "region", "security_token", "ca_file", "protocol", "request_timeout_secs")
