@@ -1,1 +1,51 @@
 """Exactly-once streaming input for online recommendation training."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from easyrec_stream.errors import ExpiredError, StreamError, TransientError
+
+if TYPE_CHECKING:
+    from easyrec_stream.config import load_config, parse_config
+    from easyrec_stream.inputs.base import Input
+    from easyrec_stream.stream.batch import Batch
+    from easyrec_stream.stream.chunk import Chunk, Fault, Shard, Start
+    from easyrec_stream.stream.offsets import merge_offsets
+
+# Imported on first use: `--help` should not wait for Arrow.
+_HOMES = {
+    "Batch": "stream.batch",
+    "Chunk": "stream.chunk",
+    "Fault": "stream.chunk",
+    "Input": "inputs.base",
+    "Shard": "stream.chunk",
+    "Start": "stream.chunk",
+    "load_config": "config",
+    "merge_offsets": "stream.offsets",
+    "parse_config": "config",
+}
+
+__all__ = [
+    "Batch",
+    "Chunk",
+    "ExpiredError",
+    "Fault",
+    "Input",
+    "Shard",
+    "Start",
+    "StreamError",
+    "TransientError",
+    "load_config",
+    "merge_offsets",
+    "parse_config",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,6 @@
+"""The expression language of filters and Expr features. It is parsed, never run as Python."""
+
+from easyrec_stream.expression.parser import parse
+from easyrec_stream.expression.syntax import Node, names
+
+__all__ = ["Node", "names", "parse"]

@@ -1,0 +1,238 @@
+"""The base class of all readers."""
+
+import atexit
+import logging
+import os
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from types import TracebackType
+from typing import Any, Self
+
+from easyrec_stream.config.validate import validate
+from easyrec_stream.errors import ConfigError, StreamError
+from easyrec_stream.inputs import registry
+from easyrec_stream.protos.dataset_pb2 import DatasetConfig
+from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
+from easyrec_stream.protos.source_pb2 import CustomSource
+from easyrec_stream.stream.batch import Batch
+from easyrec_stream.stream.checks import Checker
+from easyrec_stream.stream.chunk import Chunk, Shard, Start
+from easyrec_stream.stream.offsets import Saved, parse_saved, read_offset
+from easyrec_stream.stream.pipeline import Pipeline
+from easyrec_stream.stream.progress import ShardProgress
+from easyrec_stream.stream.reader import SourceSettings
+from easyrec_stream.stream.schema import Schema
+from easyrec_stream.stream.starts import check_topic
+
+log = logging.getLogger(__name__)
+
+_MODES = ("train", "eval", "predict")
+_running: "weakref.WeakSet[Input]" = weakref.WeakSet()
+
+
+class Input(ABC):
+    """One worker's share of a source, as batches that carry their position.
+
+    A reader writes `list_shards`, `locate` and `read`, and keeps no progress. The methods are
+    called from several threads. They raise `TransientError` for a fault that may pass, and are
+    then called again.
+    """
+
+    #: New shards can appear even when all listed ones are closed, so the read does not end there.
+    endless = False
+    #: Read this many shards at a time, in listed order and strict turn, for a repeatable order.
+    interleave: int | None = None
+    #: `num_epochs` applies: each shard is read again from sequence 0.
+    repeatable = False
+    #: An empty label or weight with no default_val is 0, as in EasyRec's files, not a reject.
+    empty_label_is_zero = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        registry.DEFINED[cls.__name__] = cls
+
+    def __init__(
+        self,
+        config: EasyRecConfig,
+        mode: str = "train",
+        task_index: int = 0,
+        task_num: int = 1,
+        check_mode: bool = False,
+    ) -> None:
+        if mode not in _MODES:
+            raise ConfigError(f"mode is {mode!r}; use 'train', 'eval' or 'predict'.")
+        if not 0 <= task_index < task_num:
+            raise ConfigError(f"task_index {task_index} must be from 0 to task_num {task_num} - 1.")
+        self.config = config
+        self.mode = mode
+        self.task_index = task_index
+        self.task_num = task_num
+        #: The config's source for this mode: a message, or a path.
+        self.source: Any = _source(config, mode)
+        self._check_mode = check_mode
+        self._schema = Schema(config, mode)
+        #: The columns that a chunk's table needs, and those of them that may be absent.
+        self.columns = self._schema.columns
+        self.optional_columns = self._schema.optional_columns
+        self._restored: dict[str, Saved] | None = None
+        self._pipeline: Pipeline | None = None
+        self._opening = threading.Lock()
+        self._closed = False
+
+    @classmethod
+    def from_config(
+        cls,
+        config: EasyRecConfig,
+        mode: str = "train",
+        task_index: int = 0,
+        task_num: int = 1,
+        *,
+        check_mode: bool = False,
+    ) -> "Input":
+        """The reader that the config names. Nothing is read until the first batch is asked for."""
+        if mode in _MODES:
+            validate(config, "read", mode)
+        data = config.data_config
+        name = data.input_class or DatasetConfig.InputType.Name(data.input_type)
+        reader = registry.find(name) if cls is Input else cls
+        if not (isinstance(reader, type) and issubclass(reader, Input)):
+            raise ConfigError(f"input_class {name!r} is not a subclass of easyrec_stream.Input.")
+        return reader(config, mode, task_index, task_num, check_mode)
+
+    @abstractmethod
+    def list_shards(self) -> Sequence[Shard]:
+        """All workers' shards. It is asked again every few seconds while new ones may appear."""
+
+    @abstractmethod
+    def locate(self, shard: Shard, start: Start) -> int:
+        """The sequence at `start`."""
+
+    @abstractmethod
+    def read(self, shard: Shard, sequence: int) -> Iterator[Chunk]:
+        """The records from `sequence` on.
+
+        Yield `Chunk()` while the shard is idle, and return when it is closed and used up. Raise
+        `ExpiredError` if the records at `sequence` are no longer kept.
+        """
+
+    def release(self) -> None:  # noqa: B027 - optional
+        """Closes connections and cuts blocked requests short. It is called more than once."""
+
+    def on_checkpoint(self, offset: str) -> None:  # noqa: B027 - optional
+        """Hears that a checkpoint with this offset has been saved."""
+
+    @property
+    def topic(self) -> str:
+        """Saved in each position, so that another topic's positions are refused."""
+        name = self.source if isinstance(self.source, str) else self.source.topic
+        return f"{type(self).__name__}:{name}"
+
+    def restore(self, checkpoint: str | os.PathLike[str] | None) -> None:
+        """Goes on from `<checkpoint>.offset`, whatever start the config gives."""
+        if checkpoint is not None:
+            self._seek(*read_offset(checkpoint))
+
+    def seek(self, offset: str | bytes) -> None:
+        """Like `restore`, for an offset that you keep yourself. What was read ahead is dropped."""
+        self._seek(offset, "The offset")
+
+    @property
+    def offset(self) -> str:
+        """Covers all that was handed over. Before the first batch, it is the start."""
+        return self._open().offset
+
+    def progress(self) -> dict[str, ShardProgress]:
+        pipeline = self._pipeline
+        return pipeline.progress() if pipeline else {}
+
+    def batches(self, idle_secs: float | None = None) -> Iterator[Batch]:
+        """Yields batches until a bounded read ends or the input is closed.
+
+        With `idle_secs`, it also yields an empty batch whenever that long passes without rows,
+        and at the end if the position has moved since the last rows.
+        """
+        pipeline = self._open()
+        while (batch := pipeline.next(idle_secs)) is not None:
+            if len(batch) or idle_secs is not None:
+                yield batch
+
+    def dataset(self) -> Any:
+        """A `tf.data.Dataset` of (features, labels), or of features alone when predicting."""
+        from easyrec_stream.features.dataset import make_dataset
+
+        return make_dataset(self)
+
+    def create_input(self, export_config: Any = None) -> Callable[..., Any]:
+        """An Estimator `input_fn`."""
+        from easyrec_stream.training.estimator.input_fn import make_input_fn
+
+        return make_input_fn(self, export_config)
+
+    def close(self) -> None:
+        """Ends all threads and connections. Any thread may call it."""
+        with self._opening:
+            self._closed = True
+        if self._pipeline:
+            self._pipeline.stop()
+        self.release()
+        if self._pipeline:
+            self._pipeline.join()
+        # A thread may have opened a connection while the others were being closed.
+        self.release()
+        _running.discard(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.close()
+
+    def _seek(self, offset: str | bytes, where: str) -> None:
+        saved = parse_saved(offset, where)
+        check_topic(saved, self.topic, where)
+        with self._opening:
+            if self._pipeline:
+                self._pipeline.stop()
+                self._pipeline.join()
+            self._pipeline, self._restored = None, saved
+
+    def _open(self) -> Pipeline:
+        with self._opening:
+            if self._pipeline is None:
+                if self._closed:
+                    raise StreamError("This input is closed. Make another with Input.from_config.")
+                config, schema = self.config, self._schema
+                self._pipeline = Pipeline(
+                    self,
+                    SourceSettings.of(self.source),
+                    config.data_config,
+                    self.mode,
+                    schema,
+                    Checker(config, self.mode, schema, self.topic, self.empty_label_is_zero),
+                    self._restored,
+                    self._check_mode,
+                )
+                _running.add(self)
+            return self._pipeline
+
+
+def _source(config: EasyRecConfig, mode: str) -> Any:
+    train, other = config.WhichOneof("train_path"), config.WhichOneof("eval_path")
+    if mode != "train" and not other and train:
+        log.info("The config has no source for evaluation, so %s is read.", train)
+    field = train if mode == "train" else other or train
+    return getattr(config, field) if field else CustomSource()
+
+
+@atexit.register
+def _close_all() -> None:
+    # A thread that is still in native code when the interpreter ends can abort the process.
+    for source in list(_running):
+        source.close()

@@ -1,0 +1,38 @@
+"""Finds a reader's class by name."""
+
+import importlib
+import os
+import sys
+
+from easyrec_stream.errors import ConfigError, suggest
+
+_CSV = "easyrec_stream.inputs.files.csv:CSVInput"
+_PARQUET = "easyrec_stream.inputs.files.parquet:ParquetInput"
+#: Imported on first use, so that one reader does not need another's libraries.
+BUILT_IN = {
+    "DataHubInput": "easyrec_stream.inputs.datahub.input:DataHubInput",
+    "KafkaInput": "easyrec_stream.inputs.kafka.reader:KafkaInput",
+    "TFRecordInput": "easyrec_stream.inputs.files.tfrecord:TFRecordInput",
+    **dict.fromkeys(["CSVInput", "CSVInputV2", "CSVInputEx"], _CSV),
+    **dict.fromkeys(["ParquetInput", "ParquetInputV2", "ParquetInputV3"], _PARQUET),
+}
+#: Filled as subclasses of Input are defined.
+DEFINED: dict[str, type] = {}
+
+
+def find(name: str) -> object:
+    if name in DEFINED and name not in BUILT_IN:
+        return DEFINED[name]
+    module, colon, attribute = BUILT_IN.get(name, name).partition(":")
+    if not colon:
+        raise ConfigError(
+            f"There is no reader named {name!r}.{suggest(name, [*BUILT_IN, *DEFINED])} Import your "
+            "subclass of Input first, or name it in data_config.input_class as "
+            "'package.module:Class'."
+        )
+    if name not in BUILT_IN and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        return getattr(importlib.import_module(module), attribute)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ConfigError(f"The reader {name!r} cannot be imported: {error}.") from error

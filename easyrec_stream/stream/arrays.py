@@ -1,0 +1,38 @@
+"""Cheap moves between Arrow and NumPy."""
+
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from easyrec_stream.stream.chunk import Bools
+
+
+def contiguous(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def to_bools(mask: pa.Array) -> Bools:
+    """Null counts as false."""
+    return (mask.fill_null(False) if mask.null_count else mask).to_numpy(zero_copy_only=False)
+
+
+def nulls(array: pa.Array) -> Bools | None:
+    return to_bools(array.is_null()) if array.null_count else None
+
+
+def from_numpy(values: npt.NDArray[Any], valid: Bools | None = None) -> pa.Array:
+    """Shares the memory of a flat array of numbers, without the cost of `pa.array`'s checks."""
+    bitmap = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    buffers = [bitmap, pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def text_buffers(text: pa.Array) -> tuple[npt.NDArray[np.int32], npt.NDArray[np.uint8]]:
+    """A string or binary array's bytes, and where each value starts in them (and the last ends)."""
+    _, offsets, data = text.buffers()
+    starts = np.frombuffer(offsets, np.int32, len(text) + 1, text.offset * 4)
+    return starts - starts[0], np.frombuffer(data or b"", np.uint8)[starts[0] : starts[-1]]

@@ -1,0 +1,14 @@
+"""Which worker owns a shard. Every worker works it out alone, and a new shard moves no old one."""
+
+import zlib
+
+from easyrec_stream.stream.chunk import Shard
+
+
+def shard_number(shard_id: str) -> int | None:
+    return int(shard_id) if shard_id.isascii() and shard_id.isdigit() else None
+
+
+def owner(shard: Shard, task_num: int) -> int:
+    index = shard_number(shard.id) if shard.index is None else shard.index
+    return (zlib.crc32(shard.id.encode(errors="replace")) if index is None else index) % task_num

@@ -1,0 +1,46 @@
+"""What is handed over."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from easyrec_stream.stream.chunk import Int64s
+from easyrec_stream.stream.position import EPOCH_STRIDE
+
+#: The lines of the array that travels beside the rows and says where each came from.
+SHARD, TICKET, SEQUENCE, ROW, TIME = range(5)
+TAGS = 5
+
+
+class Batch:
+    __slots__ = ("_repeatable", "_shards", "_tags", "offset", "table")
+
+    def __init__(
+        self, table: pa.Table, offset: str, tags: Int64s, shards: Sequence[str], repeatable: bool
+    ) -> None:
+        #: A column for each input field, with defaults applied and no nulls.
+        self.table = table
+        #: Covers all that this worker has handed over, up to and including this batch.
+        self.offset = offset
+        self._tags = tags
+        self._shards = shards
+        self._repeatable = repeatable
+
+    def __len__(self) -> int:
+        return self.table.num_rows
+
+    def __repr__(self) -> str:
+        return f"<Batch of {len(self)} rows>"
+
+    def origins(self) -> pa.Table:
+        """Each row's `shard`, `sequence`, `row` within its record, and `time` in milliseconds."""
+        tags = self._tags
+        return pa.table(
+            {
+                "shard": pa.array(self._shards[:], pa.string()).take(tags[SHARD]),
+                "sequence": tags[SEQUENCE] % EPOCH_STRIDE if self._repeatable else tags[SEQUENCE],
+                "row": tags[ROW],
+                "time": pa.array(tags[TIME], mask=np.equal(tags[TIME], 0)),
+            }
+        )

@@ -1,0 +1,195 @@
+"""Takes checked chunks, and hands over batches together with the position that they reach."""
+
+import logging
+import math
+import time
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from easyrec_stream.stream.batch import SHARD, TAGS, TICKET, Batch
+from easyrec_stream.stream.checks import Checked
+from easyrec_stream.stream.chunk import Bools, Int64s
+from easyrec_stream.stream.feed import Feed
+from easyrec_stream.stream.fetch import Fetcher
+from easyrec_stream.stream.ledger import Ledger, row_numbers
+from easyrec_stream.stream.position import EPOCH_STRIDE
+from easyrec_stream.stream.progress import ShardProgress, shard_progress
+from easyrec_stream.stream.rejects import DropWatch, Reject
+from easyrec_stream.stream.window import Window
+
+log = logging.getLogger(__name__)
+
+#: With a filter that keeps very little, a waiting row holds back its shard's position. After this
+#: many rows have been read past it, it is handed over even if its batch is not full.
+_MAX_SPAN = 1 << 20
+
+
+@dataclass(frozen=True)
+class BatchSettings:
+    schema: pa.Schema
+    batch_size: int
+    #: 0 keeps the order.
+    shuffle_rows: int
+    seed: list[int] | None
+    drop_remainder: bool
+    flush_secs: float
+    max_window_bytes: float
+    max_rows: float
+    repeatable: bool
+
+
+class Batcher:
+    """Runs in the consumer's thread, so that a position cannot run ahead of its batch."""
+
+    def __init__(self, fetcher: Fetcher, watch: DropWatch, settings: BatchSettings) -> None:
+        self._fetcher = fetcher
+        self._watch = watch
+        self._settings = settings
+        rng = np.random.default_rng(settings.seed) if settings.shuffle_rows else None
+        self._window = Window(settings.batch_size, rng)
+        batches = max(math.ceil(settings.shuffle_rows / settings.batch_size), 1)
+        self._window_rows = batches * settings.batch_size
+        self._slots: dict[str, int] = {}
+        self._shards: list[str] = []
+        self._ledgers: list[Ledger] = []
+        self._rows_left = settings.max_rows
+        self._kept_any = False
+        self._overlong = self._ended = self._warned_of_size = False
+        for feed in fetcher.plan():
+            self._register(feed)
+        self.offset = self._offset()
+
+    def next(self, idle_secs: float | None) -> Batch | None:
+        """None at the end. The batch is empty if `idle_secs` pass first."""
+        idle_at = math.inf if idle_secs is None else time.monotonic() + idle_secs
+        window = self._window
+        while not window.ready:
+            if self._ended:
+                moved = self._offset() != self.offset
+                return self._hand_over_nothing() if moved else None
+            self._fill(idle_at)
+            if not window.ready and time.monotonic() >= idle_at:
+                return self._hand_over_nothing()
+        return self._hand_over(*window.ready.popleft())
+
+    def progress(self) -> dict[str, ShardProgress]:
+        feeds = {feed.plan.shard.id: feed for feed in self._fetcher.feeds}
+        return {
+            ledger.shard: shard_progress(feeds[ledger.shard], ledger.position)
+            for ledger in self._ledgers[:]
+        }
+
+    def _fill(self, idle_at: float) -> None:
+        """One step towards a window: cuts one, or takes a chunk, or waits."""
+        window, settings = self._window, self._settings
+        wanted = int(min(self._window_rows, self._rows_left))
+        whole = window.rows - window.rows % settings.batch_size
+        available = whole if settings.drop_remainder else window.rows
+        if window.rows >= wanted:
+            self._cut(wanted - wanted % settings.batch_size if settings.drop_remainder else wanted)
+        elif whole and window.nbytes > settings.max_window_bytes:
+            self._warn_of_size(whole)
+            self._cut(whole)
+        elif available and self._overlong:
+            self._cut(whole or available)
+        else:
+            flush_at = window.since + settings.flush_secs if available else math.inf
+            if taken := self._fetcher.take(min(idle_at, flush_at)):
+                self._admit(*taken)
+            elif self._fetcher.exhausted:
+                self._watch.finish(self._kept_any)
+                self._cut(available)
+                self._ended = True
+            elif time.monotonic() >= flush_at:
+                self._cut(available)
+
+    def _cut(self, size: int) -> None:
+        if size:
+            self._window.cut(size)
+        self._overlong = False
+        self._rows_left -= size
+        self._ended = not size or not self._rows_left
+
+    def _register(self, feed: Feed) -> None:
+        shard, position = feed.plan.shard.id, feed.plan.position
+        self._slots[shard] = len(self._shards)
+        self._shards.append(shard)
+        self._ledgers.append(Ledger(shard, position, self._settings.repeatable))
+        self._kept_any = self._kept_any or position.counts.trained > 0
+
+    def _admit(self, feed: Feed, checked: Checked | None) -> None:
+        if checked is None:
+            self._register(feed)
+            return
+        slot = self._slots[feed.plan.shard.id]
+        ledger = self._ledgers[slot]
+        if len(checked):
+            self._enter(slot, checked)
+        ledger.advance(checked.next_sequence, closed=checked.closed, expired=checked.expired)
+        if len(ledger) > _MAX_SPAN + self._window_rows:
+            ledger.trim()
+            self._overlong = self._overlong or len(ledger) > _MAX_SPAN + self._window_rows
+
+    def _enter(self, slot: int, checked: Checked) -> None:
+        ledger, size = self._ledgers[slot], len(checked)
+        numbers = row_numbers(checked.sequences)
+        before = ledger.handed_over_before(checked.sequences, numbers)
+        self._count_drops(ledger, checked, numbers, before)
+        done = before | (checked.codes != 0)
+        times = np.zeros(size, np.int64) if checked.times is None else checked.times
+        first = ledger.enter(checked.sequences, numbers, times, done)
+        tickets = np.arange(first, first + size)
+        tags = np.stack([np.full(size, slot), tickets, checked.sequences, numbers, times])
+        table = checked.table
+        assert table is not None
+        if done.any():
+            table, tags = table.filter(pa.array(~done)), tags[:, ~done]
+        if table.num_rows:
+            self._kept_any = True
+            self._window.add(table, tags, checked.nbytes * table.num_rows / size)
+
+    def _count_drops(
+        self, ledger: Ledger, checked: Checked, numbers: Int64s, before: Bools
+    ) -> None:
+        if not checked.verdicts:
+            self._watch.see(len(checked), [], {})
+            return
+        counts = np.bincount(checked.codes[~before], minlength=len(checked.verdicts) + 1)[1:]
+        dropped = {v: int(n) for v, n in zip(checked.verdicts, counts, strict=True) if n}
+        rejects = []
+        for row, content in sorted(checked.contents.items()):
+            if not before[row]:
+                sequence = int(checked.sequences[row])
+                sequence = sequence % EPOCH_STRIDE if self._settings.repeatable else sequence
+                verdict = checked.verdicts[checked.codes[row] - 1]
+                place = self._watch.rows + row
+                rejects.append(
+                    Reject(ledger.shard, sequence, int(numbers[row]), verdict, content, place)
+                )
+        filtered = {verdict.reason: n for verdict, n in dropped.items() if not verdict.rejected}
+        self._watch.see(len(checked), rejects, filtered)
+        for verdict, count in dropped.items():
+            ledger.count(verdict, count)
+
+    def _hand_over(self, table: pa.Table, tags: Int64s) -> Batch:
+        for slot in np.flatnonzero(np.bincount(tags[SHARD])).tolist():
+            self._ledgers[slot].strike_off(tags[TICKET][tags[SHARD] == slot])
+        self.offset = self._offset()
+        return Batch(table, self.offset, tags, self._shards, self._settings.repeatable)
+
+    def _hand_over_nothing(self) -> Batch:
+        return self._hand_over(self._settings.schema.empty_table(), np.zeros((TAGS, 0), np.int64))
+
+    def _offset(self) -> str:
+        return "{" + ",".join([ledger.entry() for ledger in self._ledgers]) + "}"
+
+    def _warn_of_size(self, rows: int) -> None:
+        if not self._warned_of_size and self._window_rows > rows:
+            self._warned_of_size = True
+            log.warning(
+                "buffer_size_mb leaves room to shuffle %d rows at a time, not shuffle_buffer_size "
+                "(%d). Raise it to shuffle more widely.",
+                *(rows, self._settings.shuffle_rows),
+            )

@@ -1,0 +1,126 @@
+"""Decodes a chunk and gives each row its verdict: kept, filtered or rejected."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from easyrec_stream.features.checks import value_checks
+from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
+from easyrec_stream.stream.chunk import Chunk, Int64s
+from easyrec_stream.stream.decode import Decoded, Decoder
+from easyrec_stream.stream.filters import Columns, Filter
+from easyrec_stream.stream.schema import Schema
+from easyrec_stream.stream.verdicts import Verdict, Verdicts
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A chunk after decoding and checks. Dropped rows still take their place in it."""
+
+    next_sequence: int
+    sequences: Int64s = field(default_factory=lambda: np.zeros(0, np.int64))
+    times: Int64s | None = None
+    table: pa.Table | None = None
+    #: As in `Verdicts`.
+    codes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))
+    verdicts: list[Verdict] = field(default_factory=list)
+    #: What the rejected rows held.
+    contents: dict[int, Any] = field(default_factory=dict)
+    nbytes: int = 0
+    #: The records before `next_sequence` that were still unread are gone.
+    expired: bool = False
+    #: Nothing follows: the shard was read to its end, for good.
+    closed: bool = False
+    #: The last chunk of this pass over the shard.
+    last: bool = False
+
+    def __len__(self) -> int:
+        return len(self.sequences)
+
+    def split(self, row: int) -> tuple["Checked", "Checked"]:
+        """Cuts before `row`, which must be the first of its record."""
+        head = self._slice(0, row)
+        return replace(head, next_sequence=int(self.sequences[row])), self._slice(row, len(self))
+
+    def _slice(self, start: int, stop: int) -> "Checked":
+        assert self.table is not None
+        return replace(
+            self,
+            sequences=self.sequences[start:stop],
+            times=None if self.times is None else self.times[start:stop],
+            table=self.table.slice(start, stop - start),
+            codes=self.codes[start:stop],
+            contents={at - start: raw for at, raw in self.contents.items() if start <= at < stop},
+            nbytes=self.nbytes * stop // len(self) - self.nbytes * start // len(self),
+        )
+
+
+class Checker:
+    """Holds no state that depends on the data, so the fetching threads share one."""
+
+    def __init__(
+        self, config: EasyRecConfig, mode: str, schema: Schema, topic: str, empty_is_zero: bool
+    ) -> None:
+        self._schema = schema
+        self._decoder = Decoder(schema, config.data_config, topic)
+        self._filters = [Filter(text, schema.arrow) for text in config.data_config.filter]
+        self._value_checks = value_checks(config, mode, empty_is_zero)
+        self._empty_is_zero = empty_is_zero
+        self._targets = dict.fromkeys(schema.labels, "label")
+        if schema.weight:
+            self._targets[schema.weight] = "weight"
+        if mode == "predict":
+            self._targets = {}
+
+    def check(
+        self, chunk: Chunk, sequences: Int64s, times: Int64s | None, next_sequence: int
+    ) -> Checked:
+        verdicts = Verdicts(len(sequences))
+        for row, fault in chunk.faults.items():
+            verdicts.add([row], Verdict(True, fault.reason, fault.field))
+        for row, rule in chunk.filtered.items():
+            verdicts.add([row], Verdict(False, rule))
+        decoded = self._decoder.decode(chunk.rows, verdicts)
+        for rule_filter in self._filters:
+            _reject_unfit(decoded, verdicts, rule_filter.fields)
+            kept = rule_filter.keeps(Columns(decoded.size, decoded.values, decoded.missing))
+            verdicts.add(~kept, Verdict(False, rule_filter.text))
+        _reject_unfit(decoded, verdicts, set(decoded.unfit))
+        for name, role in self._targets.items():
+            self._check_target(name, role, decoded, verdicts)
+        columns = [decoded.values[field.name] for field in self._schema.fields]
+        table = pa.Table.from_arrays(columns, schema=self._schema.arrow)
+        for check in self._value_checks:
+            verdicts.add(check.failing(table), Verdict(True, check.reason, check.field))
+        contents = _contents(chunk, verdicts.rejected_rows())
+        nbytes = table.get_total_buffer_size() + 20 * len(sequences)
+        return Checked(
+            next_sequence, sequences, times, table, verdicts.codes, verdicts.given, contents, nbytes
+        )
+
+    def _check_target(self, name: str, role: str, decoded: Decoded, verdicts: Verdicts) -> None:
+        field = self._schema.by_name[name]
+        if not field.has_default and not self._empty_is_zero:
+            verdicts.add(decoded.missing.get(name), Verdict(True, f"missing {role}", name))
+        if field.type in (pa.string(), pa.bool_()):
+            return
+        values = decoded.values[name].to_numpy()
+        verdicts.add(~np.isfinite(values), Verdict(True, f"{role} is not finite", name))
+        if role == "weight":
+            verdicts.add(values < 0, Verdict(True, "negative weight", name))
+
+
+def _reject_unfit(decoded: Decoded, verdicts: Verdicts, names: set[str]) -> None:
+    for name, (rows, reason) in decoded.unfit.items():
+        if name in names:
+            verdicts.add(rows, Verdict(True, reason, name))
+
+
+def _contents(chunk: Chunk, rows: list[int]) -> dict[int, Any]:
+    if not rows:
+        return {}
+    assert chunk.rows is not None
+    contents = dict(zip(rows, chunk.rows.take(rows).to_pylist(), strict=True))
+    return contents | {row: fault.content for row, fault in chunk.faults.items() if fault.content}

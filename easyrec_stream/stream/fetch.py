@@ -1,0 +1,188 @@
+"""The threads that fetch and check chunks ahead of the consumer, and that look for new shards."""
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from easyrec_stream.stream.checks import Checked
+from easyrec_stream.stream.chunk import Shard
+from easyrec_stream.stream.feed import END_GRACE_MS, Feed, FeedContext
+from easyrec_stream.stream.lanes import Lane, Lanes
+from easyrec_stream.stream.reader import now_ms
+from easyrec_stream.stream.retry import StoppedError
+from easyrec_stream.stream.starts import Plan, Planner
+
+MAX_THREADS = 32
+LIST_EVERY_SECS = 3.0
+
+
+class Fetcher:
+    def __init__(
+        self, planner: Planner, context: FeedContext, lanes: Lanes, stopped: threading.Event
+    ) -> None:
+        #: Every shard that this worker owns.
+        self.feeds: list[Feed] = []
+        self._planner = planner
+        self._context = context
+        self._lanes = lanes
+        self._stopped = stopped
+        self._lock = threading.Lock()
+        self._has_work = threading.Condition(self._lock)
+        self._has_chunks = threading.Condition(self._lock)
+        self._list_now = threading.Event()
+        self._threads: list[threading.Thread] = []
+        self._fetching_threads = 0
+        self._found: deque[Feed] = deque()
+        self._error: BaseException | None = None
+        #: No further shard can matter to this run.
+        self._complete = False
+        self._started = False
+
+    def plan(self) -> list[Feed]:
+        listed_ms = now_ms()
+        plans, shards = self._planner.first()
+        self._complete = self._context.settings.end_now or self._is_final(shards, set(), listed_ms)
+        return self._add(sorted(plans, key=lambda plan: plan.position.epoch))
+
+    @property
+    def exhausted(self) -> bool:
+        with self._lock:
+            return self._exhausted()
+
+    def take(self, deadline: float) -> tuple[Feed, Checked | None] | None:
+        """A chunk, or a new shard (with no chunk). None at the deadline and at the end."""
+        with self._lock:
+            if not self._started:
+                self._start()
+            while True:
+                if self._error:
+                    raise self._error
+                if self._stopped.is_set():
+                    raise StoppedError
+                if self._found:
+                    return self._found.popleft(), None
+                taken = self._lanes.take()
+                self._wake_a_thread()
+                if taken:
+                    return taken
+                if self._exhausted() or not _wait(self._has_chunks, deadline):
+                    return None
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._list_now.set()
+        with self._lock:
+            self._has_work.notify_all()
+            self._has_chunks.notify_all()
+
+    def join(self, timeout: float | None = None) -> None:
+        """Call after `stop`."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        for thread in self._threads:
+            thread.join(None if deadline is None else max(deadline - time.monotonic(), 0))
+        with self._lock:
+            if not any(thread.is_alive() for thread in self._threads):
+                for feed in self.feeds:
+                    feed.close()
+
+    def _exhausted(self) -> bool:
+        return self._complete and not self._found and not len(self._lanes)
+
+    def _add(self, plans: list[Plan]) -> list[Feed]:
+        feeds = [Feed(plan, self._context) for plan in plans]
+        self.feeds = [*self.feeds, *feeds]
+        for feed in feeds:
+            if not feed.finished:
+                self._lanes.add(Lane(feed))
+        return feeds
+
+    def _start(self) -> None:
+        self._started = True
+        if not self._complete:
+            self._spawn(self._discover, "list")
+        self._staff()
+
+    def _staff(self) -> None:
+        while self._fetching_threads < min(self._lanes.width(), MAX_THREADS):
+            self._fetching_threads += 1
+            self._spawn(self._fetch, "fetch")
+
+    def _spawn(self, work: Callable[[], None], name: str) -> None:
+        def run() -> None:
+            try:
+                work()
+            except BaseException as error:  # noqa: BLE001 - `take` raises it in the caller's thread
+                with self._lock:
+                    # Once stopped, errors are those of requests that we cut short.
+                    if not self._stopped.is_set():
+                        self._error = error
+                self.stop()
+
+        if not self._stopped.is_set():
+            thread = threading.Thread(target=run, name=f"easyrec-stream-{name}", daemon=True)
+            thread.start()
+            self._threads.append(thread)
+
+    def _wake_a_thread(self) -> None:
+        lane, wake_at = self._lanes.choose(time.monotonic())
+        if lane or wake_at < math.inf:
+            self._has_work.notify()
+
+    def _fetch(self) -> None:
+        while lane := self._claim():
+            checked = lane.feed.step()
+            with self._lock:
+                was_idle = lane.idle
+                self._lanes.deliver(lane, checked, time.monotonic())
+                if checked is not None or not was_idle:
+                    self._has_chunks.notify()
+            if checked is not None and checked.closed:
+                self._list_now.set()
+
+    def _claim(self) -> Lane | None:
+        with self._lock:
+            while not self._stopped.is_set():
+                lane, wake_at = self._lanes.choose(time.monotonic())
+                if lane:
+                    self._lanes.claim(lane)
+                    if self._lanes.choose(time.monotonic())[0]:
+                        self._has_work.notify()
+                    return lane
+                _wait(self._has_work, wake_at)
+        return None
+
+    def _discover(self) -> None:
+        end_ms = self._context.settings.end_ms
+        while not self._complete:
+            until_end = math.inf if end_ms is None else (end_ms + END_GRACE_MS - now_ms()) / 1000
+            self._list_now.wait(min(LIST_EVERY_SECS, until_end + 0.01))
+            self._list_now.clear()
+            if self._stopped.is_set():
+                return
+            listed_ms = now_ms()
+            ended = {feed.plan.shard.id for feed in self.feeds if feed.finished}
+            shards = self._planner.list_shards()
+            plans = self._planner.later(shards)
+            with self._lock:
+                self._found.extend(self._add(plans))
+                self._complete = self._is_final(shards, ended, listed_ms)
+                if plans or self._complete:
+                    self._staff()
+                    self._has_work.notify_all()
+                    self._has_chunks.notify()
+
+    def _is_final(self, shards: Sequence[Shard], ended: set[str], listed_ms: int) -> bool:
+        end_ms = self._context.settings.end_ms
+        if end_ms is not None and listed_ms > end_ms + END_GRACE_MS:
+            return True
+        return not self._context.reader.endless and all(s.closed or s.id in ended for s in shards)
+
+
+def _wait(condition: threading.Condition, deadline: float) -> bool:
+    """False if the deadline has already passed."""
+    remaining = deadline - time.monotonic()
+    if remaining > 0:
+        condition.wait(None if remaining > threading.TIMEOUT_MAX else remaining)
+    return remaining > 0

@@ -1,0 +1,139 @@
+"""Keeps track of which rows of a shard have been handed over."""
+
+import json
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from easyrec_stream.stream.chunk import Bools, Int64s
+from easyrec_stream.stream.position import EPOCH_STRIDE, Counts, Position
+from easyrec_stream.stream.verdicts import Verdict
+
+
+def row_numbers(sequences: Int64s) -> Int64s:
+    """Each row's number within its record."""
+    if (sequences[1:] != sequences[:-1]).all():
+        return np.zeros(len(sequences), np.int64)
+    return np.arange(len(sequences)) - np.searchsorted(sequences, sequences)
+
+
+class Ledger:
+    """Rows are entered as they are read, and each gets the next ticket; it is struck off later.
+
+    Only the stretch from the oldest open ticket on is kept.
+    """
+
+    def __init__(self, shard: str, position: Position, repeatable: bool) -> None:
+        self.shard = shard
+        #: As of the last call of `entry`. Other threads may read it.
+        self.position = position
+        self._repeatable = repeatable
+        self._next_sequence = position.epoch * EPOCH_STRIDE + position.sequence
+        # What a restored position says of rows that have not been read again yet. It stays in
+        # every new position until they are, or a second crash would repeat them.
+        distances = position.distances
+        if distances is None:
+            distances = np.arange(len(position.done))
+        self._ahead = self._next_sequence + distances
+        self._ahead_done = position.done
+        self._sequences = self._times = np.zeros(0, np.int64)
+        self._done = np.zeros(0, np.bool_)
+        self._entered: list[tuple[Int64s, Int64s, Bools]] = []
+        self._first_ticket = self._next_ticket = 0
+        self._many_rows = False
+        self._last_time = position.time_ms or 0
+        self._closed = position.closed
+        self._trained, self._expired = position.counts.trained, position.counts.expired
+        self._filtered = Counter(position.counts.filtered)
+        self._rejected = Counter(position.counts.rejected)
+        self._entry: str | None = None
+
+    def __len__(self) -> int:
+        return self._next_ticket - self._first_ticket
+
+    def handed_over_before(self, sequences: Int64s, numbers: Int64s) -> Bools:
+        """Which of the rows just read were handed over in an earlier run."""
+        if not len(self._ahead):
+            return np.zeros(len(sequences), np.bool_)
+        places = np.searchsorted(self._ahead, sequences) + numbers
+        known = places < len(self._ahead)
+        places[~known] = 0
+        return known & (self._ahead[places] == sequences) & self._ahead_done[places]
+
+    def enter(self, sequences: Int64s, numbers: Int64s, times: Int64s, done: Bools) -> int:
+        """Returns the first row's ticket."""
+        self._entered.append((sequences, times, done))
+        self._many_rows = self._many_rows or bool(numbers.any())
+        self._last_time = int(times[-1])
+        self._next_ticket += len(sequences)
+        return self._next_ticket - len(sequences)
+
+    def count(self, verdict: Verdict, rows: int) -> None:
+        (self._rejected if verdict.rejected else self._filtered)[verdict.reason] += rows
+
+    def advance(self, next_sequence: int, *, closed: bool = False, expired: bool = False) -> None:
+        """Everything before `next_sequence` has been entered, or no longer exists."""
+        passed = int(np.searchsorted(self._ahead, next_sequence))
+        if expired:
+            behind, done = self._ahead[:passed], self._ahead_done[:passed]
+            trained = np.setdiff1d(behind, behind[~done])
+            self._expired += next_sequence - self._next_sequence - len(trained)
+        self._ahead, self._ahead_done = self._ahead[passed:], self._ahead_done[passed:]
+        self._next_sequence = next_sequence
+        self._closed = self._closed or closed
+        self._entry = None
+
+    def strike_off(self, tickets: Int64s) -> None:
+        self._gather()
+        self._done[tickets - self._first_ticket] = True
+        self._trained += len(tickets)
+        self._entry = None
+
+    def entry(self) -> str:
+        """This shard's part of the offset, as `"shard":{...}`."""
+        if self._entry is None:
+            self.position = self._position()
+            entry = {self.shard: self.position.to_entry()}
+            self._entry = json.dumps(entry, separators=(",", ":"))[1:-1]
+        return self._entry
+
+    def trim(self) -> None:
+        """Forgets the records before the oldest open ticket."""
+        self._gather()
+        start = len(self._done)
+        if start and not self._done[oldest := self._done.argmin()]:
+            start = int(np.searchsorted(self._sequences, self._sequences[oldest]))
+        self._first_ticket += start
+        self._sequences, self._times = self._sequences[start:], self._times[start:]
+        self._done = self._done[start:]
+
+    def _gather(self) -> None:
+        if self._entered:
+            parts = zip((self._sequences, self._times, self._done), *self._entered, strict=True)
+            self._sequences, self._times, self._done = map(np.concatenate, parts)
+            self._entered = []
+
+    def _position(self) -> Position:
+        self.trim()
+        sequences, done = self._sequences, self._done
+        is_open = len(done) > 0
+        first = int(sequences[0]) if is_open else self._next_sequence
+        if len(self._ahead):
+            sequences = np.concatenate([sequences, self._ahead])
+            done = np.concatenate([done, self._ahead_done])
+        size = done.tobytes().rfind(1) + 1
+        plain = size == 0 or (
+            not self._many_rows and not len(self._ahead) and sequences[size - 1] - first == size - 1
+        )
+        epoch, sequence = divmod(first, EPOCH_STRIDE) if self._repeatable else (0, first)
+        return replace(
+            self.position,
+            sequence=sequence,
+            epoch=epoch,
+            distances=None if plain else sequences[:size] - first,
+            done=done[:size].copy(),
+            time_ms=(int(self._times[0]) if is_open else self._last_time) or None,
+            closed=self._closed and not is_open,
+            counts=Counts(self._trained, dict(self._filtered), dict(self._rejected), self._expired),
+        )

@@ -1,0 +1,108 @@
+"""An offset is the text that holds positions: a JSON object with an entry for each shard."""
+
+import json
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from easyrec_stream.errors import PositionError
+from easyrec_stream.stream.chunk import Start
+from easyrec_stream.stream.position import VERSION, Position
+
+#: Ours, or one of EasyRec's forms: a cursor or a sequence.
+Saved: TypeAlias = Position | Start | int
+
+
+def merge_offsets(offsets: Iterable[str | bytes]) -> str:
+    """Joins the workers' last offsets into the one that is saved with a checkpoint."""
+    merged: dict[str, Any] = {}
+    for text in offsets:
+        if text:
+            merged |= _entries(text, "The offset")
+    return json.dumps(merged, separators=(",", ":"))
+
+
+def parse_offset(text: str | bytes, where: str = "The offset") -> dict[str, Position]:
+    positions = {}
+    for shard, saved in parse_saved(text, where).items():
+        if not isinstance(saved, Position):
+            raise PositionError(
+                f"{where} was written by EasyRec and holds no counts. Training resumes from it, "
+                "and its next checkpoint has them."
+            )
+        positions[shard] = saved
+    return positions
+
+
+def parse_saved(text: str | bytes, where: str) -> dict[str, Saved]:
+    """Like `parse_offset`, but takes EasyRec's forms too."""
+    entries = _entries(text, where)
+    return {shard: _saved(entry, f"{where}, shard {shard!r}") for shard, entry in entries.items()}
+
+
+def read_offset(checkpoint: str | os.PathLike[str]) -> tuple[bytes, str]:
+    """The offset of a checkpoint, or of the latest one in a folder, and the path that it is at."""
+    prefix = re.sub(r"\.(offset|index|meta)$", "", os.fspath(checkpoint).rstrip("/"))
+    text = _read(f"{prefix}.offset")
+    state = _read(f"{prefix}/checkpoint") if text is None else None
+    if state and (latest := re.search(rb'(?m)^model_checkpoint_path: "(?:.*/)?(.*)"', state)):
+        prefix = f"{prefix}/{os.fsdecode(latest[1])}"
+        text = _read(f"{prefix}.offset")
+    if text is None:
+        raise PositionError(
+            f"{prefix}.offset does not exist, so it is unknown what that checkpoint has trained "
+            "on. Check the path, or do not restore and set offset_time in the config instead."
+        )
+    return text, f"{prefix}.offset"
+
+
+def _read(path: str) -> bytes | None:
+    if "://" in path:
+        import tensorflow as tf
+
+        if not tf.io.gfile.exists(path):
+            return None
+        with tf.io.gfile.GFile(path, "rb") as remote:
+            return remote.read()
+    return Path(path).read_bytes() if os.path.isfile(path) else None
+
+
+def _entries(text: str | bytes, where: str) -> dict[str, Any]:
+    try:
+        entries = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        problem = f"is not JSON ({error})"
+    else:
+        if isinstance(entries, dict):
+            return entries
+        problem = "is not a JSON object"
+    raise PositionError(
+        f'{where} {problem}. It needs an entry for each shard, as in {{"0": 5}}. '
+        "If it is a checkpoint's, restore an earlier checkpoint."
+    )
+
+
+def _saved(entry: Any, where: str) -> Saved:
+    if isinstance(entry, dict) and "v" in entry:
+        if entry["v"] != VERSION:
+            raise PositionError(
+                f"{where} has format version {entry['v']!r:.20}, but this release reads version "
+                f"{VERSION}. Upgrade easyrec-stream."
+            )
+        try:
+            return Position.from_entry(entry)
+        except ValueError as error:
+            raise PositionError(
+                f"{where} is damaged: {error}. Restore an earlier checkpoint."
+            ) from None
+    value = entry.get("cursor") if isinstance(entry, dict) else entry
+    # A cursor has 32 digits, which may all be decimal; a sequence never has as many.
+    if type(value) in (int, str) and re.fullmatch(r"[0-9]{1,18}", str(value)):
+        return int(str(value))
+    if isinstance(value, str) and value:
+        return Start("cursor", cursor=value)
+    raise PositionError(
+        f'{where} is not a position. Give a sequence from 0 up, a cursor, or {{"cursor": "..."}}.'
+    )

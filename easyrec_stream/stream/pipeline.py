@@ -1,0 +1,137 @@
+"""Puts the shared stages together for one run of one worker."""
+
+import math
+import threading
+
+from easyrec_stream.protos.dataset_pb2 import DatasetConfig
+from easyrec_stream.stream.batch import Batch
+from easyrec_stream.stream.batcher import Batcher, BatchSettings
+from easyrec_stream.stream.checks import Checker
+from easyrec_stream.stream.feed import FeedContext
+from easyrec_stream.stream.fetch import Fetcher
+from easyrec_stream.stream.lanes import Lanes
+from easyrec_stream.stream.offsets import Saved
+from easyrec_stream.stream.progress import ShardProgress
+from easyrec_stream.stream.reader import Reader, SourceSettings
+from easyrec_stream.stream.rejects import DeadLetters, DropWatch
+from easyrec_stream.stream.retry import Retrier, StoppedError
+from easyrec_stream.stream.schema import Schema
+from easyrec_stream.stream.starts import Planner
+
+# Shares of buffer_size_mb. A window exists three times over while it is shuffled.
+_FETCH_SHARE = 0.4
+_WINDOW_SHARE = 0.2
+
+
+class Pipeline:
+    def __init__(
+        self,
+        reader: Reader,
+        source: SourceSettings,
+        data: DatasetConfig,
+        mode: str,
+        schema: Schema,
+        checker: Checker,
+        restored: dict[str, Saved] | None,
+        check_mode: bool,
+    ) -> None:
+        self._settings = _batch_settings(reader, data, mode, schema)
+        self._stopped = threading.Event()
+        retrier = Retrier(source.max_outage_secs, self._stopped)
+        epochs = data.num_epochs if mode == "train" else 1
+        lanes = Lanes(
+            max_bytes=data.buffer_size_mb * 2**20 * _FETCH_SHARE,
+            max_rows=data.prefetch_size * self._settings.batch_size,
+            max_pause_secs=min(max(data.flush_secs, 0.1), 1.0),
+            interleave=reader.interleave,
+            max_skew_ms=source.max_skew_ms,
+        )
+        self._fetcher = Fetcher(
+            Planner(reader, source, retrier, restored),
+            FeedContext(reader, source, retrier, checker, epochs if reader.repeatable else 0),
+            lanes,
+            self._stopped,
+        )
+        letters = None
+        if data.dead_letter_dir:
+            name = f"{mode}-{reader.task_index}.jsonl"
+            letters = DeadLetters(data.dead_letter_dir, name, reader.topic)
+        self._watch = DropWatch(data.max_bad_record_ratio, check_mode, letters)
+        self._batcher: Batcher | None = None
+        self._consuming = threading.Lock()
+        self._failure: BaseException | None = None
+
+    @property
+    def offset(self) -> str:
+        if self._batcher is None:
+            with self._consuming:
+                return self._start().offset
+        return self._batcher.offset
+
+    def progress(self) -> dict[str, ShardProgress]:
+        return self._batcher.progress() if self._batcher else {}
+
+    def next(self, idle_secs: float | None) -> Batch | None:
+        """None at the end, and once stopped."""
+        with self._consuming:
+            if self._failure:
+                raise self._failure
+            if self._stopped.is_set():
+                return None
+            try:
+                batch = self._start().next(idle_secs)
+            except StoppedError:
+                return None
+            except BaseException as error:
+                # The stages may be half way through a chunk, so there is no going on from here.
+                self._failure = error
+                self._wind_down()
+                raise
+            if batch is None:
+                self._wind_down()
+            return batch
+
+    def stop(self) -> None:
+        self._fetcher.stop()
+
+    def join(self) -> None:
+        self._fetcher.join()
+
+    def _start(self) -> Batcher:
+        if self._failure:
+            raise self._failure
+        if self._batcher is None:
+            try:
+                self._batcher = Batcher(self._fetcher, self._watch, self._settings)
+            except Exception as error:
+                if self._stopped.is_set():
+                    raise StoppedError from error
+                self._failure = error
+                self.stop()
+                raise
+        return self._batcher
+
+    def _wind_down(self) -> None:
+        self.stop()
+        # A thread stuck in a request must not delay an error; closing the input ends it.
+        self._fetcher.join(timeout=1)
+
+
+def _batch_settings(
+    reader: Reader, data: DatasetConfig, mode: str, schema: Schema
+) -> BatchSettings:
+    training = mode == "train"
+    own_size = not training and data.HasField("eval_batch_size")
+    # Flushing by the clock would make the batches of a repeatable read depend on timing.
+    flushing = reader.endless or not reader.interleave
+    return BatchSettings(
+        schema=schema.arrow,
+        batch_size=data.eval_batch_size if own_size else data.batch_size,
+        shuffle_rows=max(data.shuffle_buffer_size, 0) if training and data.shuffle else 0,
+        seed=[data.shuffle_seed, reader.task_index] if data.HasField("shuffle_seed") else None,
+        drop_remainder=training and data.drop_remainder,
+        flush_secs=data.flush_secs if flushing else math.inf,
+        max_window_bytes=data.buffer_size_mb * 2**20 * _WINDOW_SHARE,
+        max_rows=data.max_records or math.inf,
+        repeatable=reader.repeatable,
+    )

@@ -1,0 +1,150 @@
+"""One shard's position, and its saved form. docs/positions.md describes the format."""
+
+import base64
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from easyrec_stream.stream.chunk import Bools, Int64s
+
+VERSION = 1
+#: In memory, the epochs of a shard follow one another as sequences this far apart.
+EPOCH_STRIDE = 1 << 48
+_MAX_ROWS = 1 << 28
+_MAX_SEQUENCE = 1 << 62
+
+
+@dataclass(frozen=True)
+class Counts:
+    """What became of a shard's rows, over all runs. `expired` is in records."""
+
+    trained: int = 0
+    filtered: Mapping[str, int] = field(default_factory=dict)
+    rejected: Mapping[str, int] = field(default_factory=dict)
+    expired: int = 0
+
+
+class Origin(NamedTuple):
+    """How the job first started. It tells where to start a shard that has no position."""
+
+    #: Shards numbered from here on were created later.
+    shards: int
+    #: The others began at this time; None stands for their earliest record.
+    time_ms: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Position:
+    topic: str
+    #: The oldest record that was not wholly handed over.
+    sequence: int
+    epoch: int = 0
+    #: For some rows from there on: how far each one's record is past `sequence`, or None if they
+    #: are one row a record without gaps; and whether the row was handed over.
+    distances: Int64s | None = None
+    done: Bools = field(default_factory=lambda: np.zeros(0, np.bool_))
+    #: The time of that record, or of the one before if it has not been read.
+    time_ms: int | None = None
+    #: The shard was closed and all of it was handed over.
+    closed: bool = False
+    counts: Counts = field(default_factory=Counts)
+    fingerprint: str | None = None
+    origin: Origin | None = None
+
+    def to_entry(self) -> dict[str, Any]:
+        entry: dict[str, Any] = {"v": VERSION, "topic": self.topic, "sequence": self.sequence}
+        if len(self.done):
+            bitmap = zlib.compress(np.packbits(self.done).tobytes(), 1)
+            entry["rows"] = len(self.done)
+            entry["done"] = base64.b64encode(bitmap).decode()
+            if self.distances is not None:
+                entry["records"] = _to_runs(self.distances)
+        optional = {
+            "epoch": self.epoch,
+            "time": self.time_ms,
+            "closed": self.closed,
+            "fingerprint": self.fingerprint,
+            "origin": self.origin,
+            **vars(self.counts),
+        }
+        return entry | {key: value for key, value in optional.items() if value}
+
+    @classmethod
+    def from_entry(cls, entry: Mapping[str, Any]) -> "Position":
+        """Raises ValueError if the entry is damaged."""
+        rows = _number(entry.get("rows", 0), _MAX_ROWS)
+        origin = _typed(entry.get("origin", []), list)
+        if len(origin) not in (0, 2):
+            raise ValueError("the origin is not a pair")
+        return cls(
+            topic=_typed(entry.get("topic"), str),
+            sequence=_number(entry.get("sequence")),
+            epoch=_number(entry.get("epoch", 0), _MAX_SEQUENCE // EPOCH_STRIDE),
+            distances=_from_runs(entry["records"], rows) if "records" in entry else None,
+            done=_bitmap(_typed(entry.get("done", ""), str), rows),
+            time_ms=_time(entry.get("time")),
+            closed=_typed(entry.get("closed", False), bool),
+            counts=Counts(
+                _number(entry.get("trained", 0)),
+                _tally(entry.get("filtered", {})),
+                _tally(entry.get("rejected", {})),
+                _number(entry.get("expired", 0)),
+            ),
+            fingerprint=_typed(entry.get("fingerprint", ""), str) or None,
+            origin=Origin(_number(origin[0]), _time(origin[1])) if origin else None,
+        )
+
+
+def _to_runs(distances: Int64s) -> list[list[int]]:
+    """Runs of like records, as [step from the record before, rows in each, how many records]."""
+    firsts = np.flatnonzero(np.diff(distances, prepend=-1))
+    steps = np.diff(distances[firsts], prepend=-1)
+    sizes = np.diff(firsts, append=len(distances))
+    runs = np.flatnonzero(np.diff(steps, prepend=0) | np.diff(sizes, prepend=0))
+    return np.stack([steps[runs], sizes[runs], np.diff(runs, append=len(firsts))], 1).tolist()
+
+
+def _from_runs(runs: Any, rows: int) -> Int64s:
+    checked = [[_number(number) for number in _typed(run, list)] for run in _typed(runs, list)]
+    if not checked or any(len(run) != 3 or 0 in run for run in checked):
+        raise ValueError("a run of records is not three positive numbers")
+    if sum(size * count for _, size, count in checked) != rows:
+        raise ValueError("the records do not match the bitmap")
+    _number(sum(step * count for step, _, count in checked))
+    steps, sizes, counts = np.array(checked, np.int64).T
+    return np.repeat(np.cumsum(np.repeat(steps, counts)) - 1, np.repeat(sizes, counts))
+
+
+def _bitmap(text: str, rows: int) -> Bools:
+    size = (rows + 7) // 8
+    inflater = zlib.decompressobj()
+    try:
+        data = inflater.decompress(base64.b64decode(text, validate=True), size + 1)
+    except zlib.error as error:
+        raise ValueError(f"the bitmap is damaged ({error})") from error
+    if len(data) != size or (text and not inflater.eof):
+        raise ValueError("the bitmap has the wrong length")
+    return np.unpackbits(np.frombuffer(data, np.uint8))[:rows].astype(np.bool_)
+
+
+def _typed(value: Any, kind: type) -> Any:
+    if type(value) is not kind:
+        raise ValueError(f"{value!r:.40} is not of type {kind.__name__}")
+    return value
+
+
+def _number(value: Any, limit: int = _MAX_SEQUENCE) -> int:
+    if not 0 <= _typed(value, int) < limit:
+        raise ValueError(f"{value} is out of range")
+    return value
+
+
+def _time(value: Any) -> int | None:
+    return None if value is None else _typed(value, int)
+
+
+def _tally(value: Any) -> dict[str, int]:
+    return {reason: _number(count) for reason, count in _typed(value, dict).items()}

@@ -1,0 +1,75 @@
+"""What the shared stages need of a reader, and the settings that every source has."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from easyrec_stream.config.times import format_time, parse_time
+from easyrec_stream.protos.source_pb2 import SKIP_TO_OLDEST, CustomSource
+from easyrec_stream.stream.chunk import Chunk, Shard, Start
+
+log = logging.getLogger(__name__)
+
+
+class Reader(Protocol):
+    """Described in full by `Input`."""
+
+    task_index: int
+    task_num: int
+    endless: bool
+    interleave: int | None
+    repeatable: bool
+
+    @property
+    def topic(self) -> str: ...
+
+    def list_shards(self) -> Sequence[Shard]: ...
+
+    def locate(self, shard: Shard, start: Start) -> int: ...
+
+    def read(self, shard: Shard, sequence: int) -> Iterator[Chunk]: ...
+
+
+@dataclass(frozen=True)
+class SourceSettings:
+    start: Start
+    offset_info: str
+    #: Stop where each shard ends at start-up.
+    end_now: bool
+    end_ms: int | None
+    skip_expired: bool
+    max_skew_ms: float | None
+    max_outage_secs: float
+
+    @classmethod
+    def of(cls, source: Any) -> "SourceSettings":
+        if isinstance(source, str):
+            source = CustomSource()
+        end = source.end_time.strip()
+        end_now = end.lower() == "now"
+        return cls(
+            start=_start(source.offset_time.strip()),
+            offset_info=source.offset_info,
+            end_now=end_now,
+            end_ms=parse_time(end, "end_time") if end and not end_now else None,
+            skip_expired=source.on_expired == SKIP_TO_OLDEST,
+            max_skew_ms=source.max_skew_secs * 1000 if source.HasField("max_skew_secs") else None,
+            max_outage_secs=source.max_outage_secs,
+        )
+
+
+def now_ms() -> int:
+    return math.floor(time.time() * 1000)
+
+
+def _start(text: str) -> Start:
+    if text.lower() in ("", "earliest"):
+        return Start("earliest")
+    if text.lower() == "latest":
+        return Start("latest")
+    time_ms = parse_time(text, "offset_time")
+    log.info("offset_time %s is %s.", text, format_time(time_ms))
+    return Start("time", time_ms)

@@ -1,0 +1,189 @@
+"""What happens to dropped rows: dead letters, warnings, and stopping when too many are bad."""
+
+import base64
+import json
+import logging
+import math
+import os
+import time
+from collections import Counter, deque
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from easyrec_stream.errors import BadRecordError, ConfigError, StreamError
+from easyrec_stream.stream.verdicts import Verdict
+
+log = logging.getLogger(__name__)
+
+DEAD_LETTER_VERSION = 1
+#: The bad share is taken over this many recent rows, and over no fewer than the second figure,
+#: so that one bad record among the first few does not stop a job.
+RECENT_ROWS = 10_000
+FEWEST_ROWS = 1000
+_LOG_FIRST = 5
+_LOG_EVERY_SECS = 30.0
+_NEARLY_ALL = 0.99
+
+
+@dataclass(frozen=True)
+class Reject:
+    shard: str
+    sequence: int
+    row: int
+    verdict: Verdict
+    content: Any
+    #: How many rows this worker had read before it.
+    place: int
+
+    def __str__(self) -> str:
+        field = f" in {self.verdict.field!r}" if self.verdict.field else ""
+        content = self.content
+        if isinstance(content, dict):
+            named = {name.lower(): value for name, value in content.items()}
+            content = named.get((self.verdict.field or "").lower(), content)
+        shown = repr(_as_json(content))
+        shown = shown if len(shown) <= 200 else shown[:200] + "..."
+        where = f"shard {self.shard}, sequence {self.sequence}"
+        return f"{where}: {self.verdict.reason}{field}: {shown}"
+
+
+class DeadLetters:
+    """Appends rejects to a JSON Lines file of this worker's own."""
+
+    def __init__(self, folder: str, name: str, topic: str) -> None:
+        if "://" in folder:
+            raise ConfigError(f"dead_letter_dir {folder!r} must be a local or mounted folder.")
+        self.path = Path(folder, name)
+        self._topic = topic
+
+    def write(self, rejects: list[Reject]) -> None:
+        lines = "".join(self._line(reject) for reject in rejects).encode()
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self.path.open("a+b") as file:
+                if file.tell():
+                    file.seek(-1, os.SEEK_END)
+                    # A killed writer may have left half a line, which must not spoil the next.
+                    lines = lines if file.read(1) == b"\n" else b"\n" + lines
+                file.write(lines)
+        except OSError as error:
+            raise StreamError(
+                f"Rejected records cannot be kept in {self.path}: {error.strerror}. "
+                "Free some space, or change dead_letter_dir."
+            ) from error
+
+    def _line(self, reject: Reject) -> str:
+        letter = {
+            "v": DEAD_LETTER_VERSION,
+            "topic": self._topic,
+            "shard": reject.shard,
+            "sequence": reject.sequence,
+            "row": reject.row,
+            "field": reject.verdict.field,
+            "reason": reject.verdict.reason,
+            "content": _as_json(reject.content),
+        }
+        return json.dumps(letter) + "\n"
+
+
+class DropWatch:
+    def __init__(self, max_ratio: float, check_mode: bool, letters: DeadLetters | None) -> None:
+        #: Rows seen in this run.
+        self.rows = 0
+        self._max_ratio = max_ratio
+        self._check_mode = check_mode
+        self._letters = letters
+        self._recent: deque[tuple[int, Verdict]] = deque()
+        self._rejected = self._logged = 0
+        self._logged_at = -math.inf
+        self._filtered: Counter[str] = Counter()
+        self._filter_rows = 0
+        self._warned_of_filters = False
+        self._last: Reject | None = None
+
+    def see(self, rows: int, rejects: list[Reject], filtered: dict[str, int]) -> None:
+        """Raises before the rows enter a position, so that a restart meets them again."""
+        if rejects:
+            self._reject(rejects)
+        self.rows += rows
+        if rejects:
+            self._check_ratio(rejects[-1])
+        self._filter_rows += rows
+        self._filtered.update(filtered)
+        if self._filter_rows >= RECENT_ROWS:
+            self._check_filters()
+
+    def finish(self, kept_any: bool) -> None:
+        """At the end of a bounded read."""
+        self._check_filters()
+        if self._rejected > self._logged:
+            log.warning("%d of %d rows were rejected in this run.", self._rejected, self.rows)
+        if self._rejected and not kept_any and self._max_ratio < 1:
+            raise BadRecordError(
+                f"No row could be used: {self._rejected:,} of {self.rows:,} were rejected. The "
+                f"last was {self._last}. Check input_fields and separator against the data."
+            )
+
+    def _reject(self, rejects: list[Reject]) -> None:
+        if self._letters:
+            self._letters.write(rejects[:1] if self._check_mode else rejects)
+        if self._check_mode:
+            raise BadRecordError(f"Check mode stops at the first bad record, at {rejects[0]}")
+        self._last = rejects[-1]
+        self._rejected += len(rejects)
+        self._recent.extend((reject.place, reject.verdict) for reject in rejects)
+        now = time.monotonic()
+        for reject in rejects[:_LOG_FIRST]:
+            if self._logged < _LOG_FIRST or now - self._logged_at >= _LOG_EVERY_SECS:
+                self._logged += 1
+                self._logged_at = now
+                log.warning("Rejected %s (%d so far in this run)", reject, self._rejected)
+
+    def _check_ratio(self, last: Reject) -> None:
+        while self._recent and self._recent[0][0] < self.rows - RECENT_ROWS:
+            self._recent.popleft()
+        rows = min(self.rows, RECENT_ROWS)
+        if len(self._recent) <= self._max_ratio * max(rows, FEWEST_ROWS):
+            return
+        common = Counter(verdict for _, verdict in self._recent).most_common(3)
+        reasons = ", ".join(
+            f"{count:,} x {verdict.reason}" + (f" in {verdict.field!r}" if verdict.field else "")
+            for verdict, count in common
+        )
+        kept = (
+            f"They are in {self._letters.path}" if self._letters else "dead_letter_dir keeps them"
+        )
+        raise BadRecordError(
+            f"{len(self._recent):,} of the last {rows:,} rows were rejected, more than "
+            f"max_bad_record_ratio ({self._max_ratio:g}) allows: {reasons}. The last was {last}. "
+            f"{kept}. Mend the data or input_fields, or raise the ratio."
+        )
+
+    def _check_filters(self) -> None:
+        dropped = self._filtered.total()
+        nearly_all = dropped > 0 and dropped >= _NEARLY_ALL * self._filter_rows
+        if nearly_all and not self._warned_of_filters:
+            rule, count = self._filtered.most_common(1)[0]
+            log.warning(
+                "Filters dropped %d of the last %d rows; %r alone dropped %d. Is that meant?",
+                *(dropped, self._filter_rows, rule, count),
+            )
+        self._warned_of_filters = self._warned_of_filters or nearly_all
+        self._filtered.clear()
+        self._filter_rows = 0
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _as_json(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return {"base64": base64.b64encode(value).decode()}
+    if value is None or isinstance(value, str | int):
+        return value
+    return value if isinstance(value, float) and math.isfinite(value) else str(value)

@@ -1,0 +1,110 @@
+"""What the config says about a row: its fields, their types and defaults, and their columns."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from easyrec_stream.config.fields import feature_configs, input_fields
+from easyrec_stream.errors import ConfigError, suggest
+from easyrec_stream.protos.dataset_pb2 import DatasetConfig
+from easyrec_stream.protos.feature_pb2 import FeatureConfig
+from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
+from easyrec_stream.stream.values import convert
+
+_TYPES = {
+    DatasetConfig.INT32: pa.int32(),
+    DatasetConfig.INT64: pa.int64(),
+    DatasetConfig.FLOAT: pa.float32(),
+    DatasetConfig.DOUBLE: pa.float64(),
+    DatasetConfig.BOOL: pa.bool_(),
+    DatasetConfig.STRING: pa.string(),
+}
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    type: pa.DataType
+    type_name: str
+    default: Any
+    #: The config gives a default_val.
+    has_default: bool
+    #: Join a list column into this field's text, outermost first.
+    separators: list[str]
+
+
+class Schema:
+    def __init__(self, config: EasyRecConfig, mode: str) -> None:
+        data = config.data_config
+        separators = _list_separators(config)
+        self.fields = [
+            _field(field, separators.get(field.input_name, ["|"])) for field in input_fields(data)
+        ]
+        self.by_name = {field.name: field for field in self.fields}
+        self.arrow = pa.schema([(field.name, field.type) for field in self.fields])
+        # A label may also be computed by extra_label_func, and then has no field.
+        self.labels = [name for name in data.label_fields if name in self.by_name]
+        self.weight = data.sample_weight or None
+        targets = {*self.labels, *filter(None, [self.weight])}
+        #: The columns that hold the packed fields between them.
+        self.feature_columns = list(data.feature_fields)
+        self.packed = [f for f in self.fields if self.feature_columns and f.name not in targets]
+        self.plain = [f for f in self.fields if not self.feature_columns or f.name in targets]
+        self.columns = [*self.feature_columns, *(field.name for field in self.plain)]
+        used = {name for feature in feature_configs(config) for name in feature.input_names}
+        self.optional_columns = targets - used if mode == "predict" else set()
+
+    def match(self, available: list[str], topic: str) -> dict[str, int]:
+        """Where each wanted column is among `available`, ignoring case and outer spaces."""
+        loosely: dict[str, list[int]] = {}
+        for index, name in enumerate(available):
+            loosely.setdefault(name.strip().lower(), []).append(index)
+        places, missing = {}, []
+        for name in self.columns:
+            found = loosely.get(name.strip().lower(), [])
+            found = [index for index in found if available[index] == name] or found
+            if len(found) > 1:
+                raise ConfigError(f"{topic} has {len(found)} columns named {name!r}. Rename one.")
+            if found:
+                places[name] = found[0]
+            elif name not in self.optional_columns:
+                missing.append(f"{name!r}.{suggest(name, available)}")
+        if missing:
+            raise ConfigError(
+                f"{topic} has no column {' No column '.join(missing)} "
+                "Change data_config's input_fields or feature_fields to match."
+            )
+        return places
+
+
+def _field(field: DatasetConfig.Field, separators: list[str]) -> Field:
+    kind = _TYPES[field.input_type]
+    type_name = DatasetConfig.FieldType.Name(field.input_type)
+    text = field.default_val or ("" if kind == pa.string() else "0")
+    default = convert(pa.array([text], pa.string()), kind)[0][0].as_py()
+    if default is None:
+        raise ConfigError(
+            f"The default_val {text!r} of {field.input_name!r} is not of its type, {type_name}."
+        )
+    return Field(field.input_name, kind, type_name, default, bool(field.default_val), separators)
+
+
+def _list_separators(config: EasyRecConfig) -> dict[str, list[str]]:
+    data = config.data_config
+    separators = {
+        name: [sep[:1]] for name, sep in zip(data.label_fields, data.label_sep, strict=False) if sep
+    }
+    for feature in feature_configs(config):
+        # Only a sequence's separator is a whole string; the others are sets of characters.
+        inner = [feature.seq_multi_sep[:1]] if feature.seq_multi_sep else []
+        if feature.feature_type == FeatureConfig.SequenceFeature:
+            levels = [feature.separator, *inner]
+        else:
+            levels = [*inner, feature.separator[:1]]
+        own = [[sep[:1]] for sep in feature.combo_input_seps] or [levels] * len(feature.input_names)
+        if feature.feature_type != FeatureConfig.IdFeature:
+            for name, chosen in zip(feature.input_names, own, strict=False):
+                if all(chosen):
+                    separators.setdefault(name, chosen)
+    return separators

@@ -1,0 +1,218 @@
+"""Decides where each of a worker's shards starts and ends."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+from easyrec_stream.config.times import format_time
+from easyrec_stream.errors import ConfigError, ExpiredError, PositionError, SourceError
+from easyrec_stream.stream.assignment import owner, shard_number
+from easyrec_stream.stream.chunk import Shard, Start
+from easyrec_stream.stream.offsets import Saved, parse_saved
+from easyrec_stream.stream.position import Origin, Position
+from easyrec_stream.stream.reader import Reader, SourceSettings, now_ms
+from easyrec_stream.stream.retry import Retrier
+
+log = logging.getLogger(__name__)
+
+_CLOCK_SLACK_MS = 60_000
+_EARLIEST = Start("earliest")
+
+
+@dataclass(frozen=True)
+class Plan:
+    shard: Shard
+    position: Position
+    #: Stop before this sequence.
+    end: int | None = None
+    #: No particular record was asked for, so it is no loss if the first one has just expired.
+    floating: bool = False
+    #: There is nothing to read; the position is only carried along.
+    finished: bool = False
+
+
+def check_topic(saved: dict[str, Saved], topic: str, where: str) -> None:
+    for position in saved.values():
+        if isinstance(position, Position) and position.topic != topic:
+            raise PositionError(
+                f"{where} holds positions in {position.topic}, but the config reads {topic}. To "
+                "keep the weights and start afresh, use another model_dir, pass the checkpoint "
+                "as --fine_tune_checkpoint, and set offset_time."
+            )
+
+
+class Planner:
+    def __init__(
+        self,
+        reader: Reader,
+        settings: SourceSettings,
+        retrier: Retrier,
+        restored: dict[str, Saved] | None,
+    ) -> None:
+        self._reader = reader
+        self._settings = settings
+        self._retrier = retrier
+        self._configured = restored is None and bool(settings.offset_info)
+        self._saved = restored or {}
+        if self._configured:
+            self._saved = parse_saved(settings.offset_info, "offset_info")
+            check_topic(self._saved, reader.topic, "offset_info")
+        self._origin = Origin(0)
+        self._restored_origin = False
+        self._known: set[str] = set()
+
+    def list_shards(self) -> Sequence[Shard]:
+        return self._retrier.call(lambda: list(self._reader.list_shards()))
+
+    def first(self) -> tuple[list[Plan], Sequence[Shard]]:
+        """Plans for the shards there are at start-up, and all the shards listed."""
+        started_ms = now_ms()
+        shards = self.list_shards()
+        self._find_origin(shards, started_ms)
+        listed = {shard.id for shard in shards}
+        if len(listed) < len(shards):
+            raise SourceError(f"{self._reader.topic} lists two shards with the same id.")
+        self._warn_if_uneven(shards)
+        gone = self._claim([Shard(name) for name in self._saved if name not in listed])
+        plans = [self._vanished(shard, listed) for shard in gone]
+        with ThreadPoolExecutor(16, "easyrec-stream-start") as pool:
+            try:
+                return [*pool.map(self._at_start, self._claim(shards)), *plans], shards
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+    def later(self, shards: Sequence[Shard]) -> list[Plan]:
+        """Plans for those of `shards` that have appeared since."""
+        return [Plan(shard, self._first_record(shard)) for shard in self._claim(shards)]
+
+    def _claim(self, shards: Sequence[Shard]) -> list[Shard]:
+        task_index, task_num = self._reader.task_index, self._reader.task_num
+        new = [s for s in shards if s.id not in self._known and owner(s, task_num) == task_index]
+        self._known.update(shard.id for shard in new)
+        return new
+
+    def _find_origin(self, shards: Sequence[Shard], started_ms: int) -> None:
+        origins = [p.origin for p in self._saved.values() if isinstance(p, Position) and p.origin]
+        if origins:
+            # Workers started a moment apart; the earliest view loses nothing.
+            self._origin = min(origins, key=lambda origin: (origin.shards, origin.time_ms or 0))
+            self._restored_origin = True
+            return
+        start = self._settings.start
+        if start.time_ms > started_ms + _CLOCK_SLACK_MS and not self._saved:
+            raise ConfigError(
+                f"offset_time is {format_time(start.time_ms)}, which is in the future. Check its "
+                "time zone, or use 'latest'."
+            )
+        numbers = [shard_number(name) for name in self._saved or [shard.id for shard in shards]]
+        count = 0 if None in numbers else max((n + 1 for n in numbers if n is not None), default=0)
+        time_ms = {"latest": started_ms, "time": start.time_ms}.get(start.kind)
+        self._origin = Origin(count, time_ms)
+
+    def _at_start(self, shard: Shard) -> Plan:
+        saved = self._saved.get(shard.id)
+        floating = False
+        if isinstance(saved, Position):
+            position = self._resumed(shard, saved)
+        elif saved is not None:
+            position = self._from_easyrec(shard, saved)
+        elif self._restored_origin and (shard_number(shard.id) or 0) >= self._origin.shards:
+            position = self._first_record(shard)
+        else:
+            start = self._default_start(shard)
+            position = self._position(shard, self._locate(shard, start))
+            floating = start.kind != "latest"
+        if position.closed:
+            return Plan(shard, position, finished=True)
+        end = self._locate(shard, Start("latest")) if self._settings.end_now else None
+        return Plan(shard, position, end, floating)
+
+    def _default_start(self, shard: Shard) -> Start:
+        if not self._saved:
+            return self._settings.start
+        if (shard_number(shard.id) or 0) >= self._origin.shards:
+            return _EARLIEST
+        time_ms = self._origin.time_ms
+        log.warning(
+            "Shard %s has no saved position although it is not new, so it is read from %s. "
+            "A saved offset should merge those of all workers.",
+            shard.id,
+            "its earliest record" if time_ms is None else format_time(time_ms),
+        )
+        return _EARLIEST if time_ms is None else Start("time", time_ms)
+
+    def _resumed(self, shard: Shard, saved: Position) -> Position:
+        if saved.fingerprint and shard.fingerprint and saved.fingerprint != shard.fingerprint:
+            raise PositionError(
+                f"{shard.id} has changed since its position was saved, so it is unknown which of "
+                "its rows were trained on. Put the earlier content back and add new data under "
+                "a new name, or train into another model_dir."
+            )
+        return saved
+
+    def _from_easyrec(self, shard: Shard, saved: Start | int) -> Position:
+        if isinstance(saved, int):
+            return self._position(shard, saved)
+        try:
+            return self._position(shard, self._locate(shard, saved))
+        except ExpiredError as error:
+            problem = f"The saved cursor of shard {shard.id} has expired ({error})."
+            self._expired(problem + " A cursor does not tell how many records are gone.")
+            return self._position(shard, self._locate(shard, _EARLIEST))
+
+    def _vanished(self, shard: Shard, listed: set[str]) -> Plan:
+        saved = self._saved[shard.id]
+        if self._configured and not isinstance(saved, Position):
+            raise ConfigError(
+                f"offset_info names shard {shard.id!r}, but {self._reader.topic} has only "
+                f"{', '.join(sorted(listed)[:20])}. Remove that entry."
+            )
+        position = saved if isinstance(saved, Position) else self._position(shard, 0)
+        if not position.closed and not position.epoch:
+            problem = (
+                f"Shard {shard.id} is gone from {self._reader.topic}, but had not been read to "
+                "its end."
+            )
+            if self._reader.repeatable:
+                raise PositionError(f"{problem} Put it back, or train into another model_dir.")
+            self._expired(f"{problem} Its records from sequence {position.sequence} on are lost.")
+            position = replace(position, closed=True)
+        elif not position.closed:
+            log.warning("%s is gone, so later epochs do without it.", shard.id)
+        return Plan(shard, position, finished=True)
+
+    def _expired(self, problem: str) -> None:
+        if not self._settings.skip_expired:
+            raise ExpiredError(f"{problem} Set on_expired: SKIP_TO_OLDEST to go on regardless.")
+        log.warning("%s Going on, as on_expired says.", problem)
+
+    def _first_record(self, shard: Shard) -> Position:
+        # A stream's new shard counts from 0, so starting there notices if its head has expired.
+        return self._position(shard, 0 if self._reader.endless else self._locate(shard, _EARLIEST))
+
+    def _position(self, shard: Shard, sequence: int) -> Position:
+        return Position(
+            self._reader.topic, sequence, fingerprint=shard.fingerprint, origin=self._origin
+        )
+
+    def _locate(self, shard: Shard, start: Start) -> int:
+        return int(self._retrier.call(lambda: self._reader.locate(shard, start)))
+
+    def _warn_if_uneven(self, shards: Sequence[Shard]) -> None:
+        task_index, task_num = self._reader.task_index, self._reader.task_num
+        live = [shard for shard in shards if not shard.closed] or shards
+        loads = Counter(owner(shard, task_num) for shard in live)
+        most, least = max(loads.values(), default=0), min(loads[i] for i in range(task_num))
+        if not loads[task_index]:
+            log.warning(
+                "Worker %d of %d has none of the %d shards of %s to read%s.",
+                *(task_index, task_num, len(live), self._reader.topic),
+                "; it waits for new ones" if self._reader.endless else "",
+            )
+        elif task_index == 0 and most > least and not self._reader.repeatable:
+            log.warning(
+                "%d shards divide unevenly among %d workers, %d to %d each; the busiest will lag.",
+                *(len(live), task_num, least, most),
+            )

@@ -1,0 +1,40 @@
+"""Which rows of a chunk are dropped, and why."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from easyrec_stream.stream.chunk import Bools, Int64s
+
+
+class Verdict(NamedTuple):
+    #: Rejected as bad, or else filtered by a rule.
+    rejected: bool
+    #: The reject's reason or the filter's rule.
+    reason: str
+    field: str | None = None
+
+
+class Verdicts:
+    """A row's first verdict stands, so that each dropped row is counted once."""
+
+    def __init__(self, size: int) -> None:
+        #: For each row, 0 or one more than its verdict's place in `given`.
+        self.codes = np.zeros(size, np.int32)
+        self.given: list[Verdict] = []
+
+    def add(self, rows: Bools | Int64s | list[int] | None, verdict: Verdict) -> None:
+        if rows is None:
+            return
+        places = np.asarray(rows)
+        if places.dtype == np.bool_:
+            places = np.flatnonzero(places)
+        places = places[self.codes[places] == 0]
+        if len(places):
+            if verdict not in self.given:
+                self.given.append(verdict)
+            self.codes[places] = self.given.index(verdict) + 1
+
+    def rejected_rows(self) -> list[int]:
+        codes = [code for code, verdict in enumerate(self.given, 1) if verdict.rejected]
+        return np.flatnonzero(np.isin(self.codes, codes)).tolist() if codes else []
