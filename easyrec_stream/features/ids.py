@@ -13,20 +13,12 @@ from easyrec_stream.protos.feature_pb2 import FeatureConfig
 _Parsed = Mapping[str, tf.Tensor | tf.SparseTensor]
 
 
-def is_categorical(feature: FeatureConfig) -> bool:
-    if settings.is_raw(feature):
-        return bool(settings.boundaries(feature))
-    if feature.feature_type in (FeatureConfig.ExprFeature, FeatureConfig.PassThroughFeature):
-        return False
-    return settings.id_source(feature) is not None
-
-
 class EmbeddingIds:
     """Called with `features`, gives sparse int64 rows of a table with `size` rows."""
 
     def __init__(self, feature: FeatureConfig) -> None:
         self._feature, self._name = feature, feature_name(feature)
-        if not is_categorical(feature):
+        if not settings.is_categorical(feature):
             raise ConfigError(
                 f"feature {self._name!r} has no ids. Give it hash_bucket_size, num_buckets, "
                 "vocab_list, vocab_file or, for raw values, boundaries."

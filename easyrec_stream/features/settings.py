@@ -71,6 +71,14 @@ def boundaries(feature: FeatureConfig) -> list[float]:
     return []
 
 
+def is_categorical(feature: FeatureConfig) -> bool:
+    if is_raw(feature):
+        return bool(boundaries(feature))
+    if feature.feature_type in (FeatureConfig.ExprFeature, FeatureConfig.PassThroughFeature):
+        return False
+    return id_source(feature) is not None
+
+
 def input_keys(feature: FeatureConfig) -> list[str]:
     """A key for each input: N, N_1, N_2 and so on."""
     name = feature_name(feature)

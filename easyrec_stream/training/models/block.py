@@ -1,0 +1,53 @@
+"""What the parts of a built-in model share, in Keras 2 and Keras 3 alike."""
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+_KERAS_3 = hasattr(keras, "name_scope")
+
+
+@dataclass
+class Pass:
+    """One call of a model."""
+
+    features: Mapping[str, Any]
+    training: bool
+    #: The kernels used, for regularisation.
+    kernels: list[tf.Tensor] = field(default_factory=list)
+    #: Each feature's ids, which its wide and deep embeddings share.
+    ids: dict[str, Any] = field(default_factory=dict)
+
+
+class Block(keras.layers.Layer):
+    """Owns weights, made at once and named `<scope>/<name>` whatever else the process has built.
+
+    Blocks are run through plain methods, which spares them Keras's conversion of arguments.
+    """
+
+    def __init__(self, scope: Sequence[str]) -> None:
+        parts = [re.sub(r"[^A-Za-z0-9_.]", lambda m: f"x{ord(m[0]):x}", part) for part in scope]
+        super().__init__(name=parts[-1])
+        self._path = "/".join(parts)
+        self.built = True
+
+    def weight(self, name: str, shape: Sequence[int], initializer: Any, **options: Any) -> Any:
+        with ExitStack() as scopes:
+            if _KERAS_3:
+                for part in self._path.split("/")[:-1]:
+                    scopes.enter_context(keras.name_scope(part))
+            else:
+                scopes.enter_context(tf.name_scope(self._path + "/"))
+            return self.add_weight(
+                name=name, shape=tuple(shape), initializer=initializer, **options
+            )
+
+    def statistic(self, name: str, shape: Sequence[int], initializer: str) -> Any:
+        """A weight that the forward pass updates, by the mean of what the workers add to it."""
+        mean = "mean" if _KERAS_3 else tf.VariableAggregation.MEAN
+        return self.weight(name, shape, initializer, trainable=False, aggregation=mean)
