@@ -141,7 +141,7 @@ class Input(ABC):
     @property
     def offset(self) -> str:
         """Covers all that was handed over. Before the first batch, it is the start."""
-        return self._open().offset
+        return (self._pipeline or self._open()).offset
 
     def progress(self) -> dict[str, ShardProgress]:
         pipeline = self._pipeline
@@ -205,9 +205,9 @@ class Input(ABC):
 
     def _open(self) -> Pipeline:
         with self._opening:
+            if self._closed:
+                raise StreamError("This input is closed. Make another with Input.from_config.")
             if self._pipeline is None:
-                if self._closed:
-                    raise StreamError("This input is closed. Make another with Input.from_config.")
                 config, schema = self.config, self._schema
                 self._pipeline = Pipeline(
                     self,

@@ -64,8 +64,9 @@ class Feed:
         if self._stop is None and end_ms is not None and now_ms() > end_ms + END_GRACE_MS:
             self._stop = self._locate(Start("time", end_ms))
         if self._stop is not None and self._sequence >= self._stop:
+            closed = self.plan.shard.closed and self._sequence >= self._locate(Start("latest"))
             self._finish()
-            return Checked(self._place(), last=True)
+            return Checked(self._place(), closed=closed, last=True)
         try:
             chunk = retrier.call(self._next_chunk, self._count_retry)
         except ExpiredError as error:

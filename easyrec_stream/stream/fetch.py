@@ -51,16 +51,19 @@ class Fetcher:
         with self._lock:
             return self._exhausted()
 
+    def check(self) -> None:
+        """Raises the error of any thread, or StoppedError after `stop`."""
+        # In this order: a failing thread sets the error and then stops the rest.
+        if self._stopped.is_set() or self._error:
+            raise self._error or StoppedError()
+
     def take(self, deadline: float) -> tuple[Feed, Checked | None] | None:
         """A chunk, or a new shard (with no chunk). None at the deadline and at the end."""
         with self._lock:
             if not self._started:
                 self._start()
             while True:
-                if self._error:
-                    raise self._error
-                if self._stopped.is_set():
-                    raise StoppedError
+                self.check()
                 if self._found:
                     return self._found.popleft(), None
                 taken = self._lanes.take()

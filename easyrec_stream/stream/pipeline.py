@@ -76,9 +76,8 @@ class Pipeline:
         with self._consuming:
             if self._failure:
                 raise self._failure
-            if self._stopped.is_set():
-                return None
             try:
+                self._fetcher.check()
                 batch = self._start().next(idle_secs)
             except StoppedError:
                 return None

@@ -1,0 +1,87 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from easyrec_stream.errors import PositionError
+from easyrec_stream.stream.offsets import merge_offsets, parse_offset, parse_saved
+from easyrec_stream.stream.position import Counts, Origin, Position
+
+SAMPLE = Path(__file__).parents[1] / "samples" / "offset-v1" / "model.ckpt-7.offset"
+
+
+def test_the_version_1_sample_opens_whole():
+    positions = parse_offset(SAMPLE.read_text())
+    plain, packed, closed = positions.values()
+    assert (plain.topic, plain.sequence, plain.time_ms) == (
+        "datahub:shop/clicks",
+        100,
+        1700000000000,
+    )
+    assert np.flatnonzero(plain.done).tolist() == [1, 2, 9]
+    assert plain.distances is None
+    assert plain.counts == Counts(90, {"age > 17": 8}, {"missing label": 2}, 3)
+    assert plain.origin == Origin(3, 1699999999000)
+    assert packed.distances.tolist() == [0, 0, 1, 1, 5]
+    assert packed.done.tolist() == [True, False, False, False, True]
+    assert (packed.epoch, packed.fingerprint) == (2, "abc")
+    assert closed.closed
+
+
+@given(st.lists(st.tuples(st.sampled_from([0, 1, 1, 2, 2**48]), st.booleans()), min_size=1))
+def test_a_position_survives_its_text(rows):
+    steps, done = zip(*rows, strict=True)
+    position = Position("t", 5, distances=np.cumsum(steps), done=np.array(done))
+    (loaded,) = parse_offset(json.dumps({"0": position.to_entry()})).values()
+    assert loaded.distances.tolist() == position.distances.tolist()
+    assert loaded.done.tolist() == list(done)
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner),
+    max_leaves=6,
+)
+ENTRIES = list(json.loads(SAMPLE.read_text()).values())
+
+
+@settings(max_examples=300)
+@given(st.sampled_from(ENTRIES), st.sampled_from(sorted(set().union(*ENTRIES))), JSON)
+def test_a_damaged_entry_is_refused_or_is_sound(entry, key, value):
+    try:
+        (position,) = parse_saved(json.dumps({"0": entry | {key: value}}), "It").values()
+    except PositionError as error:
+        assert str(error).startswith("It, shard '0'")
+    else:
+        assert position.sequence >= 0
+        assert position.distances is None or len(position.distances) == len(position.done)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is not JSON"),
+        ("[" * 100_000, "is not JSON"),
+        (b"\xff\xfe\xfd", "is not JSON"),
+        ("[5]", "not a JSON object"),
+        ('{"0": -1}', "not a position"),
+        ('{"0": true}', "not a position"),
+        ('{"0": {"v": 2}}', "format version 2.*Upgrade"),
+        ('{"0": {"v": 1, "topic": "t", "sequence": 1, "rows": 9}}', "wrong length"),
+    ],
+    ids=range(8),
+)
+def test_what_is_not_an_offset_is_refused(text, message):
+    with pytest.raises(PositionError, match=message):
+        parse_saved(text, "It")
+
+
+def test_an_all_digit_cursor_is_not_taken_for_a_sequence():
+    assert parse_saved('{"0": "30000000000000000000000000000000"}', "It")["0"].kind == "cursor"
+
+
+def test_merging_skips_workers_that_have_nothing_yet():
+    assert json.loads(merge_offsets(['{"0": 1}', b"", "{}", b'{"1": 2}'])) == {"0": 1, "1": 2}
