@@ -93,7 +93,7 @@ class Input(ABC):
     ) -> "Input":
         """The reader that the config names. Nothing is read until the first batch is asked for."""
         if mode in _MODES:
-            validate(config, "read", mode)
+            validate(config, "read", mode, own_reader=cls is not Input)
         data = config.data_config
         name = data.input_class or DatasetConfig.InputType.Name(data.input_type)
         reader = registry.find(name) if cls is Input else cls

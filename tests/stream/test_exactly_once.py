@@ -25,7 +25,7 @@ def test_the_contract_catches_a_reader_that_skips_a_record_on_resume():
 
     topic = Topic()
     ids = topic.fill(0, 30)
-    config = topic.close().config("batch_size: 8")
+    config = topic.close().config("batch_size: 8 shuffle: false")
     config.data_config.input_class = "OffByOne"
     with pytest.raises(AssertionError, match="resuming after each batch, lost"):
         check_contract(config, "id", ids)
