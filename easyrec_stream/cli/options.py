@@ -1,12 +1,13 @@
 """The arguments that name a config and change it, shared by every command that takes one."""
 
 import argparse
+import math
 from collections.abc import Sequence
 
 from easyrec_stream.config import load_config
 from easyrec_stream.config.overrides import PATH, apply_edits, flag_edit, json_edits
 from easyrec_stream.config.problems import config_error
-from easyrec_stream.config.validate import Purpose, validate
+from easyrec_stream.config.scope import Purpose
 from easyrec_stream.errors import ConfigError
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 
@@ -53,6 +54,31 @@ def _is_setting(path: str) -> bool:
     return at_top or "." in path or "[" in path
 
 
+def add_timeout_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--timeout",
+        type=positive_number,
+        default=15,
+        metavar="SECS",
+        help="wait no longer than this for a source (default: 15)",
+    )
+
+
+def positive_number(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
+
+
+def positive_count(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) < 2**31:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to {2**31 - 1}")
+    return int(text)
+
+
 def edited_config(args: argparse.Namespace) -> EasyRecConfig:
     """The config with the JSON edits applied and then the flags, not yet validated."""
     paths = {args.config, args.pipeline_config_path} - {None}
@@ -73,6 +99,8 @@ def config_from(
     args: argparse.Namespace, purpose: Purpose, mode: str | None = None
 ) -> EasyRecConfig:
     """The config that the arguments describe, checked for `purpose`."""
+    from easyrec_stream.config.validate import validate  # --help should not wait for Arrow.
+
     config = edited_config(args)
     validate(config, purpose, mode)
     return config

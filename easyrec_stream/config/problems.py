@@ -53,7 +53,7 @@ def located(config: Message, problems: Iterable[Problem]) -> list[str]:
     placed = [
         Problem(problem.text, line=_line(origin.lines, problem.path))
         if problem.path not in changed
-        else Problem(f"{problem.text} (This value was set after loading.)")
+        else Problem(f"{problem.text} (Set by an override.)")
         for problem in problems
     ]
     return described(placed, origin.file)

@@ -34,11 +34,18 @@ class Setting:
 
 
 class Scope:
-    def __init__(self, config: EasyRecConfig, purpose: Purpose, mode: str | None = None) -> None:
+    def __init__(
+        self,
+        config: EasyRecConfig,
+        purpose: Purpose,
+        mode: str | None = None,
+        own_reader: bool = False,
+    ) -> None:
         if purpose not in PURPOSES:
             raise ValueError(f"purpose must be one of {PURPOSES}, not {purpose!r}")
         self.config = config
         self.purpose = purpose
+        self.own_reader = own_reader
         #: None when no records are read.
         self.mode = mode or _MODE_OF.get(purpose)
         #: The name of the field that holds the source for that mode, if the config has one.

@@ -10,13 +10,14 @@ from easyrec_stream.errors import ConfigError
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
 
 _PARQUET_TYPES = ("ParquetInput", "ParquetInputV2", "ParquetInputV3")
-#: For each kind of source: the input types that read it, and the settings that it needs.
-_SOURCES = {
-    "datahub": (("DataHubInput",), ("project", "topic")),
-    "kafka": (("KafkaInput",), ("server", "topic")),
-    "parquet": (_PARQUET_TYPES, ()),
-    "path": (("CSVInput", "CSVInputV2", "CSVInputEx", "TFRecordInput", *_PARQUET_TYPES), ()),
+#: The input types that read each kind of source.
+_TYPES = {
+    "datahub": ("DataHubInput",),
+    "kafka": ("KafkaInput",),
+    "parquet": _PARQUET_TYPES,
+    "path": ("CSVInput", "CSVInputV2", "CSVInputEx", "TFRecordInput", *_PARQUET_TYPES),
 }
+_NEEDED = {"datahub": ("project", "topic"), "kafka": ("server", "topic")}
 
 
 def source_problems(scope: Scope) -> Iterator[Problem]:
@@ -30,21 +31,14 @@ def source_problems(scope: Scope) -> Iterator[Problem]:
         )
         return
     kind = "path" if name.endswith("_path") else name.partition("_")[0]
-    types, needed = _SOURCES.get(kind, ((), ()))
-    input_type = DatasetConfig.InputType.Name(data.input_type)
-    if kind == "custom" and not data.input_class:
-        yield Problem(f"{name} needs data_config.input_class to name its reader.", name)
-    elif types and data.HasField("input_type") and not data.input_class and input_type not in types:
-        is_known = any(input_type in others for others, _ in _SOURCES.values())
-        yield Problem(
-            f"data_config.input_type {input_type} "
-            f"{'does not fit the source' if is_known else 'is not supported'}. "
-            f"For {name}, use {' or '.join(each for each in types if each.endswith('Input'))}.",
-            "data_config.input_type",
-        )
+    if not (data.input_class or scope.own_reader):
+        yield from _reader_problems(data, name, kind)
+    is_csv = kind == "path" and DatasetConfig.InputType.Name(data.input_type).startswith("CSV")
+    if not data.separator and (data.feature_fields or is_csv):
+        yield Problem("data_config.separator is empty.", "data_config.separator")
     if source == "":
         yield Problem(f"{name} is empty. Give a file, a folder or a pattern.", name)
-    for setting in needed:
+    for setting in _NEEDED.get(kind, ()):
         if not getattr(source, setting).strip():
             yield Problem(f"{name}.{setting} is missing.", f"{name}.{setting}")
     if kind == "datahub" and not (source.endpoint or source.region):
@@ -57,6 +51,23 @@ def source_problems(scope: Scope) -> Iterator[Problem]:
                     yield Problem(f'{path} must look like "name=value".', path)
     if scope.reads_stream:
         yield from _time_problems(scope)
+
+
+def _reader_problems(data: DatasetConfig, name: str, kind: str) -> Iterator[Problem]:
+    if kind == "custom":
+        yield Problem(f"{name} needs data_config.input_class to name its reader.", name)
+    input_type = DatasetConfig.InputType.Name(data.input_type)
+    if kind not in _TYPES or input_type in _TYPES[kind]:
+        return
+    if not data.HasField("input_type"):
+        fault = "is missing"
+    elif any(input_type in types for types in _TYPES.values()):
+        fault = f"{input_type} does not fit the source"
+    else:
+        fault = f"{input_type} is not supported"
+    fitting = " or ".join(each for each in _TYPES[kind] if each.endswith("Input"))
+    path = "data_config.input_type"
+    yield Problem(f"{path} {fault}. For {name}, use {fitting}.", path)
 
 
 def _time_problems(scope: Scope) -> Iterator[Problem]:

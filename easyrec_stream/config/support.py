@@ -80,13 +80,17 @@ SUPPORT: dict[str, dict[Rule, str]] = {
     "DatasetConfig": {
         USED: """batch_size auto_expand_input_fields label_fields label_sep label_dim
             extra_label_func shuffle shuffle_buffer_size prefetch_size input_type separator
-            input_fields chief_redundant sample_weight feature_fields eval_batch_size
+            input_fields chief_redundant sample_weight eval_batch_size
             drop_remainder flush_secs filter filter_minus_1024 max_bad_record_ratio dead_letter_dir
             buffer_size_mb max_records shuffle_seed input_class""",
         _warn(
             "a stream is read once; it applies to files.",
             lambda scope, setting: scope.reads_stream and setting.value > 1,
         ): "num_epochs",
+        _warn(
+            "a file's cells are the input fields themselves.",
+            lambda scope, _: isinstance(scope.source, str),
+        ): "feature_fields",
         _warn("it applies to files.", _streaming): """with_header data_compression_type
             file_encoding decimal_separator file_part_mb follow_files follow_settle_secs""",
         _warn("the input is always divided among the workers."): """shard file_shard

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from easyrec_stream.config import support
+from easyrec_stream.config.fields import feature_name
 from easyrec_stream.config.messages import declared_features
 from easyrec_stream.config.name_problems import name_problems, name_range_problems
 from easyrec_stream.config.problems import Problem, config_error, located
@@ -14,6 +15,7 @@ from easyrec_stream.config.source_problems import source_problems
 from easyrec_stream.errors import ConfigError
 from easyrec_stream.features.validate import feature_problems
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
+from easyrec_stream.training.models.validate import model_problems
 from easyrec_stream.training.validate import training_problems
 
 log = logging.getLogger(__name__)
@@ -21,14 +23,17 @@ log = logging.getLogger(__name__)
 _warned: set[str] = set()
 
 
-def validate(config: EasyRecConfig, purpose: Purpose, mode: str | None = None) -> None:
+def validate(
+    config: EasyRecConfig, purpose: Purpose, mode: str | None = None, *, own_reader: bool = False
+) -> None:
     """Raises one ConfigError that lists every problem, and warns once of each idle setting.
 
-    `mode` says which source is read, where that is not the purpose's usual one.
+    `mode` says which source is read, where that is not the purpose's usual one. `own_reader`
+    says that the caller has chosen the reader's class, so the config need not name it.
     """
     if mode is not None and mode not in MODES:
         raise ConfigError(f"mode must be 'train', 'eval' or 'predict', not {mode!r}.")
-    scope = Scope(config, purpose, mode)
+    scope = Scope(config, purpose, mode, own_reader)
     warn(scope)
     if found := problems(scope):
         raise config_error(located(config, found))
@@ -55,6 +60,14 @@ def problems(scope: Scope) -> list[Problem]:
     paths = [path for path, _ in declared_features(config)]
     for index, text in feature_problems(config):
         found += _placed([text], scope, "data_config" if index is None else paths[index], found)
+    if scope.purpose != "read" and config.model_config.model_class:
+        by_name = {
+            f"feature {feature_name(each)!r}": path for path, each in declared_features(config)
+        }
+        for text in model_problems(config):
+            found += _placed(
+                [text], scope, by_name.get(text.partition(": ")[0], "model_config"), found
+            )
     return found
 
 

@@ -48,9 +48,9 @@ def job():
 def outcome():
     """The error of validating a config, or None."""
 
-    def run(config, purpose, mode=None):
+    def run(config, purpose, mode=None, **options):
         try:
-            validation.validate(config, purpose, mode)
+            validation.validate(config, purpose, mode, **options)
         except ConfigError as error:
             return error
         return None

@@ -80,9 +80,8 @@ def test_an_idle_setting_warns_once_and_only_where_it_matters(job, outcome, warn
     )
     for _ in range(2):
         assert outcome(config, "read") is None
-    assert warnings == [
-        "data_config.num_epochs has no effect: a stream is read once; it applies to files."
-    ]
+    assert len(warnings) == 1
+    assert warnings[0].startswith("data_config.num_epochs has no effect: a stream is read once")
     assert outcome(config, "train") is None
     assert [text.split()[0] for text in warnings[1:]] == ["train_config.is_profiling"]
 

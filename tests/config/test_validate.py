@@ -59,7 +59,7 @@ def test_a_copy_has_lines_too_and_a_changed_value_has_none(job_text, outcome):
         ),
         ({"feature_configs[0].shared_names": "c[1-300]"}, "no input field 'c1'"),
         ({"feature_configs[0].shared_names": "c[3-1]"}, "must rise"),
-        ({f"{PRICE}.input_name": "user"}, "declared twice"),
+        ({f"{PRICE}.input_name": "label"}, "declared twice"),
         ({f"{PRICE}.input_name": ""}, "no input_name"),
         ({f"{PRICE}.input_type": "INT64"}, "'0.5'"),
         ({f"{PRICE}.input_type": "INT32", f"{PRICE}.default_val": "3000000000"}, "INT32"),
@@ -77,6 +77,7 @@ def test_a_copy_has_lines_too_and_a_changed_value_has_none(job_text, outcome):
         ({f"{SOURCE}.offset_info": "5"}, "JSON object"),
         ({f"{SOURCE}.max_skew_secs": "-1"}, "0 or more"),
         ({"custom_train_input.topic": "t"}, "needs data_config.input_class"),
+        ({"data_config.input_type": "RTPInput"}, "RTPInput is not supported"),
         ({"model_dir": ""}, "needs model_dir"),
         ({"model_config.model_class": ""}, "model_class is needed"),
         ({"model_config.deepfm.dnn.dropout_ratio": "1"}, "below 1"),
@@ -105,6 +106,13 @@ def test_reading_needs_no_model_features_or_labels(outcome):
     assert outcome(config, "read", "eval") is None
     assert "no source" in str(outcome(config, "read", "train"))
     assert "mode must be" in str(outcome(config, "read", "test"))
+
+
+def test_the_config_names_the_reader_unless_the_caller_does(job, outcome):
+    config = job()
+    config.data_config.ClearField("input_type")
+    assert "input_type is missing" in str(outcome(config, "read"))
+    assert outcome(config, "read", own_reader=True) is None
 
 
 def test_only_the_source_in_use_is_judged(job, outcome):

@@ -1,0 +1,37 @@
+"""`easyrec-stream check`: report every problem of a config, and try it on its source."""
+
+import argparse
+
+from easyrec_stream.cli.options import add_config_arguments, add_timeout_argument, edited_config
+from easyrec_stream.config.problems import config_error, printable
+from easyrec_stream.config.scope import PURPOSES
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.add_argument("--offline", action="store_true", help="do not open any source")
+    parser.add_argument(
+        "--purpose",
+        choices=PURPOSES,
+        help="check only what this needs (default: train, or read if there is no model_config; "
+        "and the eval source)",
+    )
+    add_timeout_argument(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from easyrec_stream.config.check import check  # --help should not wait for Arrow.
+
+    findings = check(edited_config(args), args.purpose, None if args.offline else args.timeout)
+    for name, sample in findings.samples.items():
+        shards = f"{sample.shards:,} shard{'s' * (sample.shards != 1)}"
+        outcome = f"parsed {sample.rows:,} row{'s' * (sample.rows != 1)}"
+        if not sample.rows and not sample.dropped():
+            outcome = "there is no record to parse yet"
+        print(printable(f"{name}: {sample.topic} has {shards}; {outcome}."))
+        for line in sample.dropped():
+            print(f"  {printable(line)}")
+    if findings.problems:
+        raise config_error(findings.problems)
+    print(f"The config is fit to {findings.purpose}{'; no source was opened' * args.offline}.")
+    return 0

@@ -1,0 +1,85 @@
+"""`easyrec-stream peek`: print a config's first parsed rows."""
+
+import argparse
+import json
+import math
+import sys
+import unicodedata
+from typing import Any
+
+from easyrec_stream.cli.options import (
+    add_config_arguments,
+    add_timeout_argument,
+    config_from,
+    positive_count,
+)
+from easyrec_stream.config.problems import printable
+from easyrec_stream.config.scope import MODES
+from easyrec_stream.errors import BadRecordError
+
+_MAX_PADDING = 40
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.add_argument(
+        "-n", type=positive_count, default=10, metavar="N", help="how many rows (default: 10)"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object a row")
+    parser.add_argument(
+        "--mode", choices=MODES, default="train", help="whose source to read (default: train)"
+    )
+    add_timeout_argument(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from easyrec_stream.config.sample import take_sample  # --help should not wait for Arrow.
+
+    config = config_from(args, "read", args.mode)
+    config.data_config.max_bad_record_ratio = 1  # The good rows help to understand the bad ones.
+    sample = take_sample(config, args.mode, args.n, args.timeout)
+    if sample.table is not None:
+        columns = {name: _values(sample.table[name]) for name in sample.table.column_names}
+        (_print_json if args.json else _print_table)(columns)
+    if not sample.rows and sample.rejected:
+        raise BadRecordError(f"No row could be parsed. {'; '.join(sample.dropped())}.")
+    notes = [f"Among the records read, {line}" for line in sample.dropped()]
+    if sample.rows < args.n:
+        found = f"Only {sample.rows:,} of {args.n:,} rows" if sample.rows else "No rows"
+        when = f"within {args.timeout:g} s" if sample.timed_out else "from the configured start"
+        notes.append(f"{found} in {sample.topic} {when}.")
+    for note in notes:
+        print(printable(note), file=sys.stderr)
+    return 0
+
+
+def _values(column: Any) -> list[Any]:
+    if column.type == "float":
+        # The shortest decimal of a float32: 0.1, where its double is 0.10000000149011612.
+        return [float(str(value)) for value in column.to_numpy()]
+    return column.to_pylist()
+
+
+def _print_json(columns: dict[str, list[Any]]) -> None:
+    for row in zip(*columns.values(), strict=True):
+        cells = [str(x) if isinstance(x, float) and not math.isfinite(x) else x for x in row]
+        print(json.dumps(dict(zip(columns, cells, strict=True))))
+
+
+def _print_table(columns: dict[str, list[Any]]) -> None:
+    padded = []
+    for name, values in columns.items():
+        cells = [_cell(value) for value in (name, *values)]
+        width = min(max(map(_width, cells)), _MAX_PADDING)
+        padded.append([cell + " " * (width - _width(cell)) for cell in cells])
+    for row in zip(*padded, strict=True):
+        print("  ".join(row).rstrip())
+
+
+def _cell(value: Any) -> str:
+    text = printable(str(value).replace("\\", "\\\\"))
+    return text if text and text == text.strip() else f'"{text}"'
+
+
+def _width(text: str) -> int:
+    return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text)

@@ -1,0 +1,110 @@
+"""Tries a config on its source: a few rows, in a bounded time, leaving nothing behind."""
+
+import threading
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from easyrec_stream.config.scope import Scope
+from easyrec_stream.config.times import parse_time
+from easyrec_stream.errors import SourceError
+from easyrec_stream.inputs.base import Input
+from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
+from easyrec_stream.stream.offsets import parse_offset
+
+_POLL_SECS = 0.2
+
+
+@dataclass(frozen=True)
+class Sample:
+    topic: str
+    shards: int
+    #: None if there was no row.
+    table: pa.Table | None
+    #: By reason and by rule, among all that was read on the way, which may go beyond the table.
+    rejected: Counter[str]
+    filtered: Counter[str]
+    timed_out: bool
+
+    @property
+    def rows(self) -> int:
+        return 0 if self.table is None else self.table.num_rows
+
+    def dropped(self) -> list[str]:
+        return [
+            f"{count:,} {verb}: {reason}"
+            for verb, counts in (("rejected", self.rejected), ("filtered", self.filtered))
+            for reason, count in counts.most_common()
+        ]
+
+
+def take_sample(config: EasyRecConfig, mode: str, rows: int, timeout_secs: float) -> Sample:
+    """The first `rows` rows from the start of a valid config, or as many as there are."""
+    scope = _for_sampling(config, mode, rows, timeout_secs)
+    tables, offset = [], None
+    timed_out = threading.Event()
+    with Input.from_config(scope.config, mode) as source:
+
+        def give_up() -> None:
+            timed_out.set()
+            source.close()
+
+        timer = threading.Timer(min(timeout_secs, threading.TIMEOUT_MAX), give_up)
+        timer.start()
+        try:
+            for batch in source.batches(idle_secs=_POLL_SECS):
+                offset = batch.offset
+                tables += [batch.table] if len(batch) else []
+        finally:
+            timer.cancel()
+            timer.join()
+        if not timed_out.is_set():
+            offset = source.offset
+    positions = parse_offset(offset or "{}").values()
+    sample = Sample(
+        source.topic,
+        len(positions),
+        pa.concat_tables(tables) if tables else None,
+        sum((Counter(position.counts.rejected) for position in positions), Counter()),
+        sum((Counter(position.counts.filtered) for position in positions), Counter()),
+        timed_out.is_set(),
+    )
+    # Only a read from `latest` has a reason to find nothing without coming to its end.
+    is_silent = not (sample.rows or sample.dropped() or (offset and starts_at_latest(scope)))
+    if sample.timed_out and is_silent:
+        raise SourceError(
+            f"{source.topic} did not answer within {timeout_secs:g} s. "
+            "Check the service and the way to it, or raise --timeout."
+        )
+    return sample
+
+
+def starts_at_latest(scope: Scope) -> bool:
+    return scope.reads_stream and scope.source.offset_time.strip().lower() == "latest"
+
+
+def _for_sampling(config: EasyRecConfig, mode: str, rows: int, timeout_secs: float) -> Scope:
+    copy = EasyRecConfig()
+    copy.CopyFrom(config)
+    data = copy.data_config
+    for name in ("dead_letter_dir", "drop_remainder", "follow_files", "eval_batch_size"):
+        data.ClearField(name)
+    data.shuffle = False
+    data.num_epochs = 1
+    data.batch_size = data.max_records = rows
+    data.flush_secs = _POLL_SECS
+    scope = Scope(copy, "read", mode)
+    if not scope.reads_stream:
+        return scope
+    source = scope.source
+    # Short enough that the error of a failing service comes before the deadline's.
+    source.max_outage_secs = min(source.max_outage_secs, timeout_secs / 8)
+    if hasattr(source, "request_timeout_secs"):
+        source.request_timeout_secs = min(source.request_timeout_secs, timeout_secs / 3)
+    end = source.end_time.strip().lower()
+    has_ended = end == "now" or (end and parse_time(end, "end_time") < time.time() * 1000)
+    if not has_ended and not starts_at_latest(scope):
+        source.end_time = "now"
+    return scope
