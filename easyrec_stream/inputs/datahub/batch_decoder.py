@@ -1,0 +1,140 @@
+"""Gathers the rows of several batches into one chunk."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from easyrec_stream.inputs.datahub import avro_rows, binary_rows
+from easyrec_stream.inputs.datahub.batches import StoredBatch, open_batch
+from easyrec_stream.inputs.datahub.layout import Layout
+from easyrec_stream.inputs.datahub.schema import Schema, places
+from easyrec_stream.inputs.datahub.spelling import spell
+from easyrec_stream.inputs.datahub.wire import WireError
+from easyrec_stream.stream.chunk import Fault
+
+_DAMAGED = "damaged batch"
+_CHUNK_ROWS = 2048
+_CHUNK_BYTES = 4 << 20
+
+
+class SchemaMismatchError(Exception):
+    """A batch does not fit the known schemas, which may be out of date."""
+
+
+@dataclass
+class _Group:
+    """Rows that are decoded alike, and their places in the chunk."""
+
+    rows: list[Any] = field(default_factory=list)
+    places: list[int] = field(default_factory=list)
+
+
+class BatchDecoder:
+    def __init__(self) -> None:
+        self.row_counts: list[int] = []
+        self.faults: dict[int, Fault] = {}
+        self._groups: dict[tuple[bool, Schema, int], _Group] = defaultdict(_Group)
+        self._rows = 0
+        self._bytes = 0
+
+    @property
+    def full(self) -> bool:
+        return self._rows >= _CHUNK_ROWS or self._bytes >= _CHUNK_BYTES
+
+    def add(self, data: bytes, layout: Layout, fresh: bool) -> None:
+        """Unless `layout` is `fresh`, a misfit raises `SchemaMismatchError` and adds nothing."""
+        try:
+            batch = open_batch(data)
+            count = batch.row_count
+            self._bytes += len(batch.body)
+            if batch.avro:
+                self._add_avro(batch, data, layout, fresh)
+            else:
+                self._add_binary(batch, layout, fresh)
+        except WireError as error:
+            count = 1
+            self.faults[self._rows] = Fault(_DAMAGED, f"{error}: ".encode() + data)
+            self._bytes += len(data)
+        self.row_counts.append(count)
+        self._rows += count
+
+    def columns(self, layout: Layout) -> list[pa.Array]:
+        """The wanted columns as text, with nulls in the rows that `faults` then lists."""
+        parts = [self._decode(*key, group, layout) for key, group in self._groups.items()]
+        if not parts:
+            return [pa.nulls(self._rows, pa.binary()) for _ in layout.wanted]
+        if len(parts) == 1 and not self.faults:
+            return parts[0]
+        order = np.full(self._rows, -1)
+        taken = np.concatenate([group.places for group in self._groups.values()])
+        order[taken] = np.arange(len(taken))
+        picks = pa.array(order, mask=order < 0)
+        return [pa.concat_arrays(pieces).take(picks) for pieces in zip(*parts, strict=True)]
+
+    def _add_avro(self, batch: StoredBatch, data: bytes, layout: Layout, fresh: bool) -> None:
+        schema = _schema(layout, batch.schema_version, batch.column_count or 0, fresh)
+        count, rows = 0, [data] + [b""] * (batch.row_count - 1)
+        if schema:
+            try:
+                count, rows = avro_rows.split_rows(batch, schema)  # type: ignore[assignment]
+            except WireError:
+                if fresh:
+                    raise
+                raise SchemaMismatchError from None
+        group = self._groups[True, schema, count]
+        group.rows += rows
+        group.places += range(self._rows, self._rows + len(rows))
+
+    def _add_binary(self, batch: StoredBatch, layout: Layout, fresh: bool) -> None:
+        by_shape: dict[tuple[int, int], _Group] = defaultdict(_Group)
+        for place, (version, count, row) in enumerate(binary_rows.split_rows(batch), self._rows):
+            group = by_shape[version, count]
+            group.rows.append(row)
+            group.places.append(place)
+        schemas = [_schema(layout, version, count, fresh) for version, count in by_shape]
+        for schema, ((_, count), new) in zip(schemas, by_shape.items(), strict=True):
+            group = self._groups[False, schema, count]
+            group.rows += new.rows
+            group.places += new.places
+
+    def _decode(
+        self, avro: bool, schema: Schema, count: int, group: _Group, layout: Layout
+    ) -> list[pa.Array]:
+        wanted = places(schema, layout.wanted)
+        stored = sorted({place for place in wanted if place is not None and place < count})
+        typed: list[pa.Array] = []
+        if all(place is None for place in wanted):
+            reason = "unrelated schema version" if schema else "unknown schema version"
+            for place, row in zip(group.places, group.rows, strict=True):
+                self.faults[place] = Fault(reason, _content(row, schema))
+        elif avro:
+            typed = avro_rows.read_columns(group.rows, schema, stored)
+        else:
+            typed, damaged = binary_rows.read_columns(group.rows, count, schema, stored)
+            for row in np.flatnonzero(damaged):
+                self.faults[group.places[row]] = Fault(_DAMAGED, group.rows[row])
+        by_place = dict(zip(stored, typed, strict=True))
+        return [
+            spell(by_place[place], schema[place].type, column.input_type)
+            if place is not None and place < count
+            else pa.nulls(len(group.rows), pa.binary())
+            for place, column in zip(wanted, layout.wanted, strict=True)
+        ]
+
+
+def _schema(layout: Layout, version: int, column_count: int, fresh: bool) -> Schema:
+    """Empty if the version is unknown."""
+    schema = layout.schema(version) or ()
+    unasked = version > 0 and not layout.asked_registry
+    if not fresh and (unasked or not schema or column_count > len(schema)):
+        raise SchemaMismatchError
+    return schema
+
+
+def _content(row: bytes | dict[str, Any], schema: Schema) -> bytes:
+    if isinstance(row, bytes):
+        return row
+    return repr({column.name: row.get(f"c{i}") for i, column in enumerate(schema)}).encode()

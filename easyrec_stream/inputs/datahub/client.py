@@ -1,0 +1,203 @@
+"""Signed requests about one topic, with the service's errors turned into ours."""
+
+import json
+import re
+import time
+from email.utils import formatdate, parsedate_to_datetime
+from typing import Any
+
+from easyrec_stream.errors import ConfigError, SourceError, TransientError
+from easyrec_stream.inputs.datahub import wire
+from easyrec_stream.inputs.datahub.credentials import Credentials
+from easyrec_stream.inputs.datahub.transport import ReplyTooLargeError, Response, Transport
+from easyrec_stream.protos.source_pb2 import DatahubServer
+
+JSON = "application/json"
+PROTOBUF = "application/x-protobuf"
+BATCH = "application/x-binary"
+
+#: Resharding makes the service deny for a moment that things exist which it has just shown.
+RESHARDING_SECS = 10.0
+
+_RAW_SIZE = "x-datahub-content-raw-size"
+_NOT_FOUND = {"NoSuchProject", "NoSuchTopic", "NoSuchShard", "ResourceNotFound"}
+_PASSING = {"LimitExceeded", "InternalServerError", "ServiceUnavailable", "ServiceInProcess"}
+# The HTTP status of most codes is not documented, so a known code overrules it.
+_LASTING = _NOT_FOUND | {
+    "InvalidCursor",
+    "InvalidParameter",
+    "InvalidShardOperation",
+    "MalformedRecord",
+    "NoPermission",
+    "OperationDenied",
+    "ProjectAlreadyExist",
+    "SeekOutOfRange",
+    "TopicAlreadyExist",
+    "Unauthorized",
+}
+
+
+class RefusedError(SourceError):
+    """The service understood the request and will not carry it out."""
+
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class BusyError(TransientError):
+    """The service did not carry out the request, but may later."""
+
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Client:
+    """Thread-safe. Nothing is looked up or opened before the first request."""
+
+    def __init__(self, source: DatahubServer) -> None:
+        for setting in ("project", "topic"):
+            if not re.fullmatch(r"\w+", value := getattr(source, setting), re.ASCII):
+                raise ConfigError(
+                    f"Set {setting} to the DataHub {setting}'s name: letters, digits and "
+                    f"underscores, not {value!r}."
+                )
+        self._source = source
+        self._transport = Transport(_endpoint(source), source.ca_file, source.request_timeout_secs)
+        self.name = f"{source.project}/{source.topic}"
+        self.project_path = f"/projects/{source.project}"
+        self.topic_path = f"{self.project_path}/topics/{source.topic}"
+        self._topic_seen = False
+        self._missing_since: dict[str, float] = {}
+
+    def call(self, path: str, request: dict[str, Any] | None = None) -> dict[str, Any]:
+        """A GET, or with `request` a POST, in JSON."""
+        body = b"" if request is None else json.dumps(request).encode()
+        content = self._send(path, {"Content-Type": JSON}, body)
+        try:
+            # A value that is not UTF-8 must cost its record, not the whole reply.
+            reply = json.loads(content.decode(errors="surrogateescape") or "{}")
+        except (ValueError, RecursionError):
+            reply = None
+        if not isinstance(reply, dict):
+            raise self.damaged("it is not a JSON object")
+        return reply
+
+    def call_binary(self, path: str, action: str, content_type: str, payload: bytes) -> bytes:
+        headers = {"Content-Type": content_type, "x-datahub-request-action": action}
+        body = wire.frame(payload)
+        if len(body) > 1024 and len(packed := wire.compress(body, "lz4")) < len(body):
+            headers |= {"Content-Encoding": "lz4", _RAW_SIZE: str(len(body))}
+            body = packed
+        try:
+            return wire.unframe(self._send(path, headers, body))
+        except wire.WireError as error:
+            raise self.damaged(error) from None
+
+    def damaged(self, why: object) -> TransientError:
+        return TransientError(
+            f"A reply from {self._transport.url} about {self.name} is damaged: {self.quote(why)}."
+        )
+
+    def quote(self, text: object) -> str:
+        return Credentials.find(self._source).quote(text)
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def _send(self, path: str, headers: dict[str, str], body: bytes) -> bytes:
+        method = "POST" if body else "GET"
+        headers |= {
+            "Accept-Encoding": "lz4",
+            "Date": formatdate(usegmt=True),
+            "User-Agent": "easyrec-stream",
+            "x-datahub-client-version": "1.1",
+        }
+        # Found anew each time, so that a job can renew the token in its environment.
+        Credentials.find(self._source).sign(method, path, headers)
+        response = self._transport.send(method, path, headers, body)
+        try:
+            content = _decompressed(response)
+        except wire.TooLargeError as error:
+            raise ReplyTooLargeError(self._transport.url, error) from None
+        except wire.WireError as error:
+            raise self.damaged(error) from None
+        if not 200 <= response.status < 300:
+            raise self._error(path, response, content)
+        self._topic_seen |= path.startswith(self.topic_path)
+        self._missing_since.pop(path, None)
+        return content
+
+    def _error(self, path: str, response: Response, content: bytes) -> SourceError:
+        status = response.status
+        try:
+            reply = json.loads(content)
+            code, words = self.quote(reply["ErrorCode"]), self.quote(reply.get("ErrorMessage", ""))
+        except (ValueError, LookupError, TypeError, RecursionError):
+            code, words = "", ""
+        message = f"{self._transport.url} answered {code or f'HTTP {status}'} for {self.name}"
+        if words:
+            message += f": {words.rstrip('.')}"
+        if request_id := response.headers.get("x-datahub-request-id"):
+            message += f" (request {self.quote(request_id)})"
+        message += "."
+        if code in _NOT_FOUND and self._topic_seen:
+            since = self._missing_since.setdefault(path, time.monotonic())
+            if time.monotonic() - since < RESHARDING_SECS:
+                return BusyError(message, code)
+        if code == "LimitExceeded" or (status == 429 and code not in _LASTING):
+            return BusyError(message, code)
+        if code in _PASSING or (code not in _LASTING and (status >= 500 or status == 408)):
+            return TransientError(message)
+        return RefusedError(f"{message} {self._advice(code, response)}".strip(), code)
+
+    def _advice(self, code: str, response: Response) -> str:
+        if code == "Unauthorized":
+            return f"Check {Credentials.find(self._source).origin}.{_clock_advice(response)}"
+        if code in ("NoPermission", "OperationDenied"):
+            origin = Credentials.find(self._source).origin
+            return f"Give the account access to this topic, or check {origin}."
+        if code == "NoSuchProject":
+            return "Check project, and that endpoint is that of the project's region."
+        if code in ("NoSuchTopic", "ResourceNotFound"):
+            return "Check topic and project."
+        if 300 <= response.status < 400:
+            return "Redirects are not followed: set endpoint to the service's own address."
+        return "" if code else "Check that endpoint is a DataHub service."
+
+
+def _endpoint(source: DatahubServer) -> str:
+    endpoint = source.endpoint or source.region
+    if not endpoint:
+        raise ConfigError(
+            "Set endpoint to DataHub's address, such as https://dh-cn-hangzhou.aliyuncs.com."
+        )
+    if not source.endpoint and re.fullmatch(r"[a-z]{2}(-[a-z0-9]+)+", endpoint):
+        raise ConfigError(
+            f"region is another name for endpoint, and takes an address, such as "
+            f"https://dh-{endpoint}.aliyuncs.com."
+        )
+    if source.region and source.region != endpoint and "://" in source.region:
+        raise ConfigError("region is another name for endpoint, and they differ. Remove one.")
+    return endpoint
+
+
+def _decompressed(response: Response) -> bytes:
+    encoding = response.headers.get("Content-Encoding", "").lower()
+    if encoding in ("", "identity", "none"):
+        return response.body
+    size = response.headers.get(_RAW_SIZE, "")
+    if not re.fullmatch(r"[0-9]{1,20}", size):
+        raise wire.WireError("it is compressed but does not give its size")
+    return wire.decompress(response.body, encoding, int(size))
+
+
+def _clock_advice(response: Response) -> str:
+    try:
+        skew = abs(
+            parsedate_to_datetime(response.headers.get("Date", "")).timestamp() - time.time()
+        )
+    except (ValueError, OverflowError):
+        return ""
+    return f" Also set this machine's clock: it is {skew:.0f} s off." if skew > 60 else ""

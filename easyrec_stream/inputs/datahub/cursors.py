@@ -1,0 +1,173 @@
+"""Finds places in one shard.
+
+A cursor is a token to hand back, never compared or built. What the service says about one is a
+hint: a sequence is taken from a record that was really read, wherever there is one.
+"""
+
+from easyrec_stream.errors import ExpiredError, SourceError, TransientError
+from easyrec_stream.inputs.datahub.client import RefusedError
+from easyrec_stream.inputs.datahub.pages import Page
+from easyrec_stream.inputs.datahub.service import READ_LIMIT, Cursor
+from easyrec_stream.inputs.datahub.states import SEALED
+from easyrec_stream.inputs.datahub.topic import Topic
+from easyrec_stream.inputs.datahub.transport import ReplyTooLargeError
+
+NO_SUCH_PLACE = ("SeekOutOfRange", "InvalidParameter", "InvalidCursor", SEALED)
+_PAGE_BYTES = 4 << 20
+
+
+class Cursors:
+    def __init__(self, topic: Topic, shard: str) -> None:
+        self.name = f"shard {shard} of {topic.service.name}"
+        self._topic = topic
+        self._states = topic.states
+        self._shard = shard
+        # One batch may be megabytes.
+        self._limit = 16 if topic.protocol(shard) == "BATCH" else READ_LIMIT
+
+    def earliest(self) -> int:
+        """The first record still kept, or else the one that will be written next."""
+        return self._earliest()[0] or 0
+
+    def latest(self) -> int:
+        """The record that will be written next."""
+        page = self._peek(self._cursor("LATEST"))
+        if page:
+            return max(int(page.sequences[-1]), page.latest_sequence or 0) + 1
+        cursor = self._cursor("OLDEST")
+        page = self._peek(cursor)
+        if not page:
+            return self._end_of_empty(cursor, page)[0] or 0
+        if page.latest_sequence is None:
+            raise TransientError(f"DataHub did not tell where {self.name} ends.")
+        return page.latest_sequence + 1
+
+    def at_time(self, time_ms: int) -> int:
+        # Asked first: a record that arrives during the search must not be passed over.
+        end = self.latest()
+        cursor = self._cursor("SYSTEM_TIME", SystemTime=max(time_ms, 0))
+        if cursor is None:
+            # That should mean a time in the future, but an old one must not lead to the end.
+            last = self._peek(self._cursor("LATEST"))
+            if not last or last.times[-1] < time_ms:
+                return end
+            cursor = self._cursor("OLDEST")
+        page = self._peek(cursor)
+        while page:
+            if (late := page.times >= time_ms).any():
+                return int(page.sequences[late.argmax()])
+            end = max(end, int(page.sequences[-1]) + 1)
+            page = self._peek(Cursor(page.next_cursor, None), READ_LIMIT)
+        return end
+
+    def at_cursor(self, cursor: str) -> int:
+        end = self.latest()
+        try:
+            page = self.read(cursor, 1)
+        except RefusedError as error:
+            if error.code not in NO_SUCH_PLACE:
+                raise
+            raise ExpiredError(str(error).rstrip(".")) from None
+        return int(page.sequences[0]) if page else end
+
+    def seek(self, sequence: int) -> str | None:
+        """A cursor at or before `sequence`; None if the service gives none for this shard."""
+        cursor = self._cursor("SEQUENCE", Sequence=sequence)
+        if cursor is None:
+            self.check_range(sequence)
+            # The service may give cursors only for records that exist.
+            if sequence:
+                cursor = self._cursor("SEQUENCE", Sequence=sequence - 1)
+            cursor = cursor or self._cursor("OLDEST")
+        return cursor.text if cursor else None
+
+    def check_range(self, sequence: int) -> bool:
+        """Raises if `sequence` is too old or too new, which the service gives one error code.
+
+        False if the service does not tell where the shard begins.
+        """
+        earliest, certain = self._earliest()
+        if earliest is None:
+            return False
+        if sequence < earliest:
+            raise ExpiredError(
+                f"Records {sequence} to {earliest - 1} of {self.name} are no longer kept."
+            )
+        if certain and sequence > earliest and sequence > (end := self.latest()):
+            raise SourceError(
+                f"The position in {self.name}, sequence {sequence}, is beyond its end at {end}: "
+                "the topic was probably deleted and created again. Train into a new model_dir "
+                "(fine_tune_checkpoint keeps the weights), or correct offset_info."
+            )
+        return True
+
+    def check_nothing_from(self, sequence: int) -> None:
+        last = self._peek(self._cursor("LATEST"))
+        if last and last.sequences[-1] >= sequence:
+            raise TransientError(f"DataHub has record {sequence} of {self.name} but withholds it.")
+
+    def read(self, cursor: str, limit: int = READ_LIMIT) -> Page | None:
+        """None past the end of a shard that takes no more records."""
+        while True:
+            closed = self._states.closed(self._shard)
+            asked = min(limit, self._limit)
+            try:
+                page = self._topic.read(self._shard, cursor, asked)
+            except ReplyTooLargeError:
+                if asked == 1:
+                    raise
+                self._limit = max(asked // 16, 1)
+            except RefusedError as error:
+                if error.code != SEALED:
+                    raise
+                self._states.explain(self._shard, error)
+                # Only a read begun after the shard closed proves that nothing is left.
+                if closed or not self._states.closed(self._shard):
+                    return None
+            else:
+                if page and page.size:
+                    self._limit = min(max(_PAGE_BYTES * len(page) // page.size, 1), READ_LIMIT)
+                return page
+
+    def _earliest(self) -> tuple[int | None, bool]:
+        """The sequence if the service tells it, and whether it is more than a guess."""
+        cursor = self._cursor("OLDEST")
+        page = self._peek(cursor)
+        return (int(page.sequences[0]), True) if page else self._end_of_empty(cursor, page)
+
+    def _end_of_empty(self, oldest: Cursor | None, page: Page | None) -> tuple[int | None, bool]:
+        """Replies about an empty shard are undocumented: take the first hint that can be sought."""
+        cursor = oldest or self._cursor("LATEST")
+        told = cursor.sequence if cursor else None
+        newest = page.latest_sequence if page is not None else None
+        given = [hint for hint in (told, newest) if hint is not None and hint >= 0]
+        for hint in sorted({0, *given, *(hint + 1 for hint in given)}):
+            if probe := self._cursor("SEQUENCE", Sequence=hint):
+                arrived = self._peek(probe)
+                return int(arrived.sequences[0]) if arrived else hint, True
+        if newest is not None:
+            return newest + 1, False
+        # To guess too high would skip a record.
+        return None if told is None else max(told, 0), False
+
+    def _cursor(self, kind: str, **where: int) -> Cursor | None:
+        closed = self._states.closed(self._shard)
+        try:
+            return self._topic.cursor(self._shard, kind, **where)
+        except RefusedError as error:
+            if error.code not in NO_SUCH_PLACE:
+                raise
+            if error.code == SEALED:
+                self._states.explain(self._shard, error)
+                if not closed and self._states.closed(self._shard):
+                    return self._cursor(kind, **where)
+            return None
+
+    def _peek(self, cursor: Cursor | None, limit: int = 1) -> Page | None:
+        try:
+            return self.read(cursor.text, limit) if cursor else None
+        except RefusedError as error:
+            if error.code not in NO_SUCH_PLACE:
+                raise
+            # The record has expired since the cursor was made.
+            raise TransientError(str(error)) from None

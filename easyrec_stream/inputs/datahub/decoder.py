@@ -1,0 +1,149 @@
+"""Turns pages into chunks."""
+
+import base64
+import itertools
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from easyrec_stream.errors import ConfigError
+from easyrec_stream.inputs.datahub import fields, wire
+from easyrec_stream.inputs.datahub.batch_decoder import BatchDecoder, SchemaMismatchError
+from easyrec_stream.inputs.datahub.batches import is_batch
+from easyrec_stream.inputs.datahub.layout import Layout
+from easyrec_stream.inputs.datahub.pages import Page
+from easyrec_stream.inputs.datahub.schema import Schema, places
+from easyrec_stream.inputs.datahub.spelling import respell
+from easyrec_stream.stream.chunk import Chunk, Fault, Int64s
+
+_MALFORMED = "malformed record"
+
+
+def decode(page: Page, layout: Layout, refresh: Callable[[], Layout]) -> Iterator[Chunk]:
+    """`refresh` is called, once for a run of batches, if they do not fit `layout`.
+
+    Asked by another protocol than the writer's, the service may pass records on as they are
+    stored, so either kind can turn up in any page.
+    """
+    if page.protocol != "BATCH":
+        yield from _decode_records(page, layout, refresh)
+        return
+    plain = [not data.startswith(wire.MAGIC) and fields.is_record(data) for data in page.records]
+    for is_plain, part in _runs(plain):
+        yield from (_decode_records if is_plain else _decode_batches)(page[part], layout, refresh)
+
+
+def _runs(flags: list[bool]) -> Iterator[tuple[bool, slice]]:
+    start = 0
+    for flag, run in itertools.groupby(flags):
+        stop = start + len(list(run))
+        yield flag, slice(start, stop)
+        start = stop
+
+
+def _decode_records(page: Page, layout: Layout, refresh: Callable[[], Layout]) -> Iterator[Chunk]:
+    schema = unversioned_schema(layout)
+    found = [place for place in places(schema, layout.wanted) if place is not None]
+    malformed: list[int] = []
+    if page.protocol == "JSON":
+        first, *texts = _json_columns(page.records, [0, *found], layout.description.blob, malformed)
+    else:
+        first, *texts = fields.read_columns(page.records, [0, *found], malformed)
+    if pc.starts_with(first, wire.MAGIC).true_count:
+        values = first.to_pylist()
+        stored = [value is not None and is_batch(value) for value in values]
+        if any(stored):
+            for batches, part in _runs(stored):
+                if batches:
+                    yield from _decode_batches(replace(page, records=values)[part], layout, refresh)
+                else:
+                    yield from _decode_records(page[part], layout, refresh)
+            return
+    columns = [
+        respell(text, schema[place].type, column.input_type)
+        for text, place, column in zip(texts, found, layout.wanted, strict=True)
+    ]
+    faults = {row: Fault(_MALFORMED, _bytes(page.records[row]) or b"") for row in malformed}
+    yield _chunk(page, layout, columns, page.sequences, page.times, faults)
+
+
+def unversioned_schema(layout: Layout) -> Schema:
+    schema = layout.unversioned_schema()
+    if schema is None:
+        raise ConfigError(
+            "The topic's schema versions keep the config's columns in different places, and only "
+            "the batch protocol tells a record's version. Set protocol to BATCH."
+        )
+    return schema
+
+
+def _decode_batches(page: Page, layout: Layout, refresh: Callable[[], Layout]) -> Iterator[Chunk]:
+    decoder, first, fresh = BatchDecoder(), 0, False
+    for end, data in enumerate(page.records, 1):
+        try:
+            decoder.add(data, layout, fresh)
+        except SchemaMismatchError:
+            layout, fresh = refresh(), True
+            decoder.add(data, layout, fresh)
+        if end == len(page) or (decoder.full and page.sequences[end] != page.sequences[end - 1]):
+            sequences = np.repeat(page.sequences[first:end], decoder.row_counts)
+            times = np.repeat(page.times[first:end], decoder.row_counts)
+            yield _chunk(page, layout, decoder.columns(layout), sequences, times, decoder.faults)
+            decoder, first = BatchDecoder(), end
+
+
+def _chunk(
+    page: Page,
+    layout: Layout,
+    columns: list[pa.Array],
+    sequences: Int64s,
+    times: Int64s,
+    faults: Mapping[int, Fault],
+) -> Chunk:
+    if layout.description.blob:
+        rows = columns[0].fill_null(b"") if columns[0].null_count else columns[0]
+    else:
+        rows = pa.Table.from_arrays(columns, [column.name for column in layout.wanted])
+    if page.latest_sequence is None or page.latest_sequence < sequences[-1]:
+        return Chunk(rows, sequences, times, faults=faults)
+    end = page.latest_sequence + 1
+    return Chunk(rows, sequences, times, faults=faults, end_sequence=end, end_time=page.latest_time)
+
+
+def _json_columns(
+    records: list[Any], found: Sequence[int], blob: bool, malformed: list[int]
+) -> list[pa.Array]:
+    rows: list[list[Any]] = []
+    for record in records:
+        try:
+            if not blob and isinstance(record, list):
+                rows.append(record)
+                continue
+            content = base64.b64decode(record or "", validate=True)
+            if not blob and not is_batch(content):
+                raise ValueError
+            rows.append([content])
+        except (TypeError, ValueError):
+            malformed.append(len(rows))
+            rows.append([])
+    return [_binary([row[place] if place < len(row) else None for row in rows]) for place in found]
+
+
+def _binary(values: list[Any]) -> pa.Array:
+    try:
+        return pa.array(values, pa.binary())
+    except (pa.ArrowException, UnicodeError):
+        return pa.array(map(_bytes, values), pa.binary())
+
+
+def _bytes(value: Any) -> bytes | None:
+    if value is None or isinstance(value, bytes):
+        return value
+    text = value if isinstance(value, str) else json.dumps(value)
+    # Half a surrogate pair comes out as invalid UTF-8, which the base class rejects.
+    return text.encode(errors="surrogatepass")

@@ -1,0 +1,87 @@
+"""The reader for Alibaba Cloud DataHub."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from easyrec_stream.config.fields import input_fields
+from easyrec_stream.errors import ExpiredError, SourceError
+from easyrec_stream.inputs.base import Input
+from easyrec_stream.inputs.datahub.cursors import Cursors
+from easyrec_stream.inputs.datahub.decoder import decode
+from easyrec_stream.inputs.datahub.paging import Pager
+from easyrec_stream.inputs.datahub.schema import Wanted
+from easyrec_stream.inputs.datahub.states import GoneError
+from easyrec_stream.inputs.datahub.topic import Topic
+from easyrec_stream.protos.dataset_pb2 import DatasetConfig
+from easyrec_stream.protos.source_pb2 import SKIP_TO_OLDEST
+from easyrec_stream.stream.chunk import Chunk, Shard, Start
+
+logger = logging.getLogger(__name__)
+
+
+class DataHubInput(Input):
+    endless = True
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        data = self.config.data_config
+        types = {
+            field.input_name: DatasetConfig.FieldType.Name(field.input_type)
+            for field in input_fields(data)
+            if field.input_name not in data.feature_fields
+        }
+        wanted = [
+            Wanted(name, types.get(name, "STRING"), name in self.optional_columns)
+            for name in dict.fromkeys(self.columns)
+        ]
+        self._datahub = Topic(self.source, wanted)
+
+    @property
+    def topic(self) -> str:
+        return f"datahub:{self._datahub.service.name.lower()}"
+
+    def list_shards(self) -> Sequence[Shard]:
+        return self._datahub.shards()
+
+    def locate(self, shard: Shard, start: Start) -> int:
+        cursors = Cursors(self._datahub, shard.id)
+        try:
+            if start.kind == "time":
+                return cursors.at_time(start.time_ms)
+            if start.kind == "cursor":
+                return cursors.at_cursor(start.cursor)
+            return cursors.earliest() if start.kind == "earliest" else cursors.latest()
+        except GoneError:
+            if start.kind == "cursor":
+                raise
+            return self._datahub.last_heard(shard.id).end
+
+    def read(self, shard: Shard, sequence: int) -> Iterator[Chunk]:
+        datahub = self._datahub
+        pager = Pager(datahub, shard.id, sequence)
+        try:
+            for page in pager:
+                if page is None:
+                    yield Chunk()
+                else:
+                    yield from decode(page, datahub.layout, lambda: datahub.refresh(versioned=True))
+        except GoneError as error:
+            self._account_for(shard, pager.sequence, error)
+
+    def release(self) -> None:
+        self._datahub.service.close()
+
+    def _account_for(self, shard: Shard, sequence: int, gone: GoneError) -> None:
+        """Applies on_expired to a shard that went while it was being read."""
+        heard = self._datahub.last_heard(shard.id)
+        if sequence < heard.end:
+            raise ExpiredError(f"{gone}.") from None
+        if heard.final:
+            return
+        problem = f"{gone}. Any records that it had from sequence {sequence} on are lost."
+        if self.source.on_expired != SKIP_TO_OLDEST:
+            raise SourceError(
+                f"{problem} Set on_expired: SKIP_TO_OLDEST to go on regardless."
+            ) from None
+        logger.warning("%s Going on, as on_expired says.", problem)

@@ -1,0 +1,71 @@
+"""What is known of a topic's schemas at one moment, checked against the config."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from easyrec_stream.errors import ConfigError, suggest
+from easyrec_stream.inputs.datahub.client import RefusedError
+from easyrec_stream.inputs.datahub.schema import BLOB_SCHEMA, Description, Schema, Wanted, places
+from easyrec_stream.inputs.datahub.service import Service
+
+
+@dataclass(frozen=True)
+class Layout:
+    description: Description
+    versions: Mapping[int, Schema]
+    #: The columns to hand over. Each is in at least one schema.
+    wanted: Sequence[Wanted]
+    asked_registry: bool = True
+
+    @classmethod
+    def fetch(cls, service: Service, wanted: Sequence[Wanted], versioned: bool = False) -> "Layout":
+        """`versioned` asks the registry even if the topic does not say that it has one."""
+        description = service.describe()
+        if description.blob:
+            return cls(description, {}, [Wanted(BLOB_SCHEMA[0].name)])
+        versions: dict[int, Schema] = {}
+        ask = description.registry or versioned or not description.schema
+        if ask:
+            try:
+                versions = service.schema_versions()
+            except RefusedError:
+                if description.registry or not description.schema:
+                    raise
+        schemas = (description.schema, *versions.values())
+        names = list(dict.fromkeys(column.name for schema in schemas for column in schema))
+        absent = [column for column in wanted if column.name.lower() not in names]
+        if missing := [column.name for column in absent if not column.optional]:
+            raise ConfigError(_missing_message(service.name, missing, names))
+        return cls(description, versions, [c for c in wanted if c not in absent], ask)
+
+    def schema(self, version: int) -> Schema | None:
+        """The schema of a batch's rows; None if the registry has no such version."""
+        own = self.description.schema
+        if version in self.versions:
+            schema = self.versions[version]
+            # An appended field may show in the topic's schema alone.
+            return own if own[: len(schema)] == schema else schema
+        return own if own and (version <= 0 or not self.versions) else None
+
+    def unversioned_schema(self) -> Schema | None:
+        """The schema for records that name no version; None if it could be mistaken."""
+        schemas = [
+            schema for schema in (self.description.schema, *self.versions.values()) if schema
+        ]
+        longest = max(schemas, key=len, default=())
+        found = places(longest, self.wanted)
+        for schema in schemas:
+            expected = [p if p is not None and p < len(schema) else None for p in found]
+            if None in found or places(schema, self.wanted) != expected:
+                return None
+        return longest
+
+
+def _missing_message(topic: str, missing: list[str], names: list[str]) -> str:
+    lines = [
+        f"The DataHub topic {topic} lacks {len(missing)} of the columns that the config reads:"
+    ]
+    lines += [f"  {name!r}.{suggest(name, names)}" for name in missing]
+    shown = ", ".join(map(repr, names[:40])) + (", ..." if len(names) > 40 else "")
+    lines.append(f"It has {shown}. Correct input_fields or feature_fields.")
+    return "\n".join(lines)

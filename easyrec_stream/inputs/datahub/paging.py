@@ -1,0 +1,143 @@
+"""Reads a shard onward, never passing over a record without an error or a warning."""
+
+import logging
+from collections.abc import Iterator
+
+import numpy as np
+
+from easyrec_stream.errors import TransientError
+from easyrec_stream.inputs.datahub.client import RefusedError
+from easyrec_stream.inputs.datahub.cursors import NO_SUCH_PLACE, Cursors
+from easyrec_stream.inputs.datahub.pages import Page
+from easyrec_stream.inputs.datahub.states import GoneError
+from easyrec_stream.inputs.datahub.topic import Topic
+
+logger = logging.getLogger(__name__)
+
+#: After this many gaps have proved real, the shard's sequences are taken to be sparse.
+_GAPS_TO_CHECK = 8
+
+
+class Pager:
+    """Iterates over whole records, with None while idle, until the shard is closed and read."""
+
+    def __init__(self, topic: Topic, shard: str, sequence: int) -> None:
+        #: The first record not yet yielded.
+        self.sequence = sequence
+        self._states = topic.states
+        self._shard = shard
+        self._cursors = Cursors(topic, shard)
+        self._cursor: str | None = None
+        #: The cursor was asked for by sequence, and has not moved on since.
+        self._sought = False
+        #: Rows of the record at `sequence`, kept until it is sure that there are no more.
+        self._held: Page | None = None
+        self._gaps = 0
+        self._stalled = False
+
+    def __iter__(self) -> Iterator[Page | None]:
+        while True:
+            closed = self._states.closed(self._shard)
+            reply = self._read()
+            if reply:
+                yield from self._accept(reply)
+                continue
+            yield from self._release_held()
+            if reply is None and not closed and self._states.closed(self._shard):
+                continue
+            newest = None if reply is None else reply.latest_sequence
+            if closed and (reply is None or (newest is not None and newest < self.sequence)):
+                self._check_end()
+                return
+            if reply is None and not self._stalled:
+                self._cursors.check_nothing_from(self.sequence)
+                logger.warning(
+                    "DataHub does not serve %s from sequence %d on, yet does not list it as "
+                    "closed. Waiting.",
+                    *(self._cursors.name, self.sequence),
+                )
+            self._stalled, self._sought = reply is None, False
+            yield None
+
+    def _read(self) -> Page | None:
+        while True:
+            if self._cursor is None:
+                self._held, self._sought = None, True
+                self._cursor = self._cursors.seek(self.sequence)
+                if self._cursor is None:
+                    return None
+            try:
+                reply = self._cursors.read(self._cursor)
+            except RefusedError as error:
+                if error.code not in NO_SUCH_PLACE:
+                    raise
+                if self._sought:
+                    self._cursors.check_range(self.sequence)
+                    raise TransientError(str(error)) from None
+                self._cursor = None
+            else:
+                if reply is not None:
+                    self._cursor = reply.next_cursor or self._cursor
+                return reply
+
+    def _accept(self, reply: Page) -> Iterator[Page]:
+        # A cursor may point early.
+        page = reply[reply.index(self.sequence) :]
+        if not page:
+            if reply.latest_sequence is not None and reply.latest_sequence + 1 < self.sequence:
+                self._cursors.check_range(self.sequence)
+            return
+        if self._held and self._held.protocol == page.protocol:
+            page, self._held = page.after(self._held), None
+        yield from self._release_held()
+        if self._sought and page.sequences[0] > self.sequence:
+            self._pass_gap(int(page.sequences[0]))
+        self._sought = False
+        jumps = np.flatnonzero(np.diff(page.sequences, prepend=self.sequence - 1) > 1)
+        if len(jumps) and (self._gaps < _GAPS_TO_CHECK or jumps[0] == 0):
+            # Ask for the missing record by its sequence.
+            whole, self._cursor = int(jumps[0]), None
+        else:
+            whole = page.index(page.sequences[-1]) if _may_go_on(page) else len(page)
+            self._held = page[whole:]
+        if whole:
+            after = int(page.sequences[whole - 1]) + 1
+            self.sequence = int(self._held.sequences[0]) if self._held else after
+            yield page[:whole]
+
+    def _release_held(self) -> Iterator[Page]:
+        held, self._held = self._held, None
+        if held:
+            self.sequence = int(held.sequences[-1]) + 1
+            yield held
+
+    def _pass_gap(self, found: int) -> None:
+        self._cursors.check_range(self.sequence)
+        self._gaps += 1
+        if self._gaps <= _GAPS_TO_CHECK:
+            logger.warning(
+                "DataHub has no records %d to %d in %s, though it keeps older ones. Reading on.%s",
+                *(self.sequence, found - 1, self._cursors.name),
+                " Further gaps in it are not logged." if self._gaps == _GAPS_TO_CHECK else "",
+            )
+        self.sequence = found
+
+    def _check_end(self) -> None:
+        """A closed shard whose unread records have expired looks just like a finished one."""
+        if self._cursors.check_range(self.sequence):
+            self._cursors.check_nothing_from(self.sequence)
+        elif self.sequence:
+            raise GoneError(f"The records of closed {self._cursors.name} have all expired")
+        else:
+            logger.warning("DataHub keeps no records of closed %s.", self._cursors.name)
+
+
+def _may_go_on(page: Page) -> bool:
+    """Whether the next reply may hold more rows of this one's last record.
+
+    A service that converts batches for the other protocols may cut a reply in mid-batch.
+    """
+    if page.protocol == "BATCH":
+        return False
+    last = page.sequences[-1]
+    return bool(page.full or last != page.latest_sequence or page.index(last) < len(page) - 1)

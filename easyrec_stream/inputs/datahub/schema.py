@@ -1,0 +1,77 @@
+"""A topic's description, and where the wanted columns lie in its records."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "TIMESTAMP")
+TEXTS = ("STRING", "DECIMAL", "JSON")
+TYPES = (*INTEGERS, "FLOAT", "DOUBLE", "BOOLEAN", *TEXTS)
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str
+    nullable: bool = True
+
+
+Schema: TypeAlias = tuple[Column, ...]
+
+#: A BLOB topic is read as if it had this schema.
+BLOB_SCHEMA: Schema = (Column("blob", "STRING", nullable=False),)
+
+
+@dataclass(frozen=True)
+class Description:
+    blob: bool
+    #: Empty where only the registry has schemas.
+    schema: Schema
+    registry: bool = False
+    prefers_batches: bool = False
+    #: Tells this topic from an earlier one of the same name.
+    created: str | None = None
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A column to hand over."""
+
+    name: str
+    #: The input field's type; STRING for a column that is packed with others.
+    input_type: str = "STRING"
+    optional: bool = False
+
+
+def parse_schema(text: str) -> Schema:
+    return tuple(
+        Column(field["name"].lower(), field["type"].upper(), not _true(field.get("notnull")))
+        for field in json.loads(text)["fields"] or ()
+    )
+
+
+def parse_description(reply: Mapping[str, Any]) -> Description:
+    blob = reply["RecordType"].upper() == "BLOB"
+    registry = _true(reply.get("EnableSchemaRegistry"))
+    extra = reply.get("ExtraConfig") or {}
+    if isinstance(extra, str):
+        extra = json.loads(extra)
+    text = reply.get("RecordSchema")
+    return Description(
+        blob=blob,
+        schema=BLOB_SCHEMA if blob else parse_schema(text) if text else (),
+        registry=registry and not blob,
+        prefers_batches=registry or "batch" in str(extra.get("DataProtocolType")).lower(),
+        created=str(reply["CreateTime"]) if reply.get("CreateTime") else None,
+    )
+
+
+def places(schema: Schema, wanted: Sequence[Wanted]) -> list[int | None]:
+    """Each wanted column's place in a record; None where the schema lacks it."""
+    by_name = {column.name: place for place, column in enumerate(schema)}
+    return [by_name.get(column.name.lower()) for column in wanted]
+
+
+def _true(value: object) -> bool:
+    return str(value).lower() == "true"

@@ -1,0 +1,98 @@
+"""The DataHub calls that reading and writing need, with their replies checked."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from google.protobuf.message import DecodeError
+
+from easyrec_stream.inputs.datahub import pages
+from easyrec_stream.inputs.datahub.client import BATCH, PROTOBUF, Client
+from easyrec_stream.inputs.datahub.schema import (
+    Description,
+    Schema,
+    parse_description,
+    parse_schema,
+)
+from easyrec_stream.protos.datahub_pb2 import ReadRequest
+
+#: The most records that one read may ask for.
+READ_LIMIT = 1000
+
+_MALFORMED = (
+    AttributeError,
+    DecodeError,
+    LookupError,
+    OverflowError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
+
+
+@dataclass(frozen=True)
+class Cursor:
+    text: str
+    #: What the service says it points at. Only a hint: at a shard's end it is undocumented.
+    sequence: int | None
+
+
+class Service(Client):
+    def describe(self) -> Description:
+        reply = self.call(self.topic_path)
+        with self.parsing():
+            return parse_description(reply)
+
+    def shard_states(self) -> dict[str, str]:
+        reply = self.call(f"{self.topic_path}/shards")
+        with self.parsing():
+            states = {str(s["ShardId"]): s["State"].upper() for s in reply["Shards"]}
+            if not all(re.fullmatch(r"[\w-]+", shard, re.ASCII) for shard in states):
+                raise ValueError("a shard id is not a plain name")
+            return states
+
+    def schema_versions(self) -> dict[int, Schema]:
+        versions: dict[int, Schema] = {}
+        for number in itertools.count(1):
+            request = {"Action": "ListSchema", "PageNumber": number, "PageSize": 100}
+            reply = self.call(self.topic_path, request)
+            known = len(versions)
+            with self.parsing():
+                for entry in reply.get("RecordSchemaList") or ():
+                    versions[int(entry["VersionId"])] = parse_schema(entry["RecordSchema"])
+                if number >= int(reply.get("PageCount", 0)) or len(versions) == known:
+                    break
+        return versions
+
+    def cursor(self, shard: str, kind: str, **where: int) -> Cursor:
+        request = {"Action": "cursor", "Type": kind, **where}
+        reply = self.call(f"{self.topic_path}/shards/{shard}", request)
+        with self.parsing():
+            sequence = reply.get("Sequence")
+            return Cursor(str(reply["Cursor"]), None if sequence is None else int(sequence))
+
+    def read(self, shard: str, cursor: str, limit: int, protocol: str) -> pages.Page:
+        path = f"{self.topic_path}/shards/{shard}"
+        if protocol == "JSON":
+            reply = self.call(path, {"Action": "sub", "Cursor": cursor, "Limit": limit})
+            with self.parsing():
+                page = pages.json_page(reply)
+        else:
+            batch = protocol == "BATCH"
+            request = ReadRequest(cursor=cursor, limit=limit).SerializeToString()
+            payload = self.call_binary(path, "sub", BATCH if batch else PROTOBUF, request)
+            with self.parsing():
+                page = pages.batch_page(payload) if batch else pages.protobuf_page(payload)
+        if len(page) and not page.next_cursor:
+            raise self.damaged("it has records but no next cursor")
+        return page
+
+    @contextlib.contextmanager
+    def parsing(self) -> Iterator[None]:
+        """Inside it, a reply of the wrong shape counts as damaged."""
+        try:
+            yield
+        except _MALFORMED as error:
+            raise self.damaged(f"{type(error).__name__}: {error}") from None

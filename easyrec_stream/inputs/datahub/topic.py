@@ -1,0 +1,125 @@
+"""What the readers of one topic's shards share: its schemas, shard states and protocol."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from easyrec_stream.errors import SourceError
+from easyrec_stream.inputs.datahub.client import BusyError, RefusedError
+from easyrec_stream.inputs.datahub.decoder import unversioned_schema
+from easyrec_stream.inputs.datahub.layout import Layout
+from easyrec_stream.inputs.datahub.pages import Page
+from easyrec_stream.inputs.datahub.schema import Wanted
+from easyrec_stream.inputs.datahub.service import Cursor, Service
+from easyrec_stream.inputs.datahub.states import ShardStates
+from easyrec_stream.protos.source_pb2 import DatahubServer
+from easyrec_stream.stream.chunk import Shard
+
+_LAYOUT_SECS = 60.0
+# The codes with which a service might turn down a protocol.
+_UNSUPPORTED = ("InvalidParameter", "InvalidOperation", "OperationDenied", "MalformedRecord")
+
+
+@dataclass(frozen=True)
+class Heard:
+    """Where a shard ended at the last read."""
+
+    end: int = 0
+    #: It was closed by then.
+    final: bool = False
+
+
+class Topic:
+    """Thread-safe: each piece of state is replaced whole, and any recent value will do."""
+
+    def __init__(self, source: DatahubServer, wanted: Sequence[Wanted]) -> None:
+        self.service = Service(source)
+        self.states = ShardStates(self.service)
+        self._wanted = wanted
+        self._setting = DatahubServer.Protocol.Name(source.protocol)
+        self._protocols: dict[str, str] = {}
+        self._layout: Layout | None = None
+        self._layout_time = 0.0
+        self._heard: dict[str, Heard] = {}
+
+    @property
+    def layout(self) -> Layout:
+        return self._layout or self.refresh()
+
+    def protocol(self, shard: str) -> str:
+        if self._setting != "AUTO":
+            return self._setting
+        preferred = "BATCH" if self.layout.description.prefers_batches else "PROTOBUF"
+        return self._protocols.get(shard, preferred)
+
+    def refresh(self, versioned: bool = False) -> Layout:
+        known = self._layout
+        # The columns handed over stay the same, even if an optional one is appended.
+        wanted = known.wanted if known else self._wanted
+        layout = Layout.fetch(
+            self.service, wanted, versioned or bool(known and known.asked_registry)
+        )
+        if known and known.description.created != layout.description.created:
+            raise SourceError(
+                f"The topic {self.service.name} was deleted and created again, so positions in it "
+                "are void. Start from a new model_dir."
+            )
+        if self._setting in ("PROTOBUF", "JSON"):
+            unversioned_schema(layout)
+        self._layout, self._layout_time = layout, time.monotonic()
+        return layout
+
+    def shards(self) -> list[Shard]:
+        if self._layout is None or time.monotonic() - self._layout_time > _LAYOUT_SECS:
+            self.refresh()
+        created = self.layout.description.created
+        return [
+            Shard(shard, closed=state == "CLOSED", fingerprint=created and f"created {created}")
+            for shard, state in self.states.list().items()
+        ]
+
+    def last_heard(self, shard: str) -> Heard:
+        return self._heard.get(shard, Heard())
+
+    def cursor(self, shard: str, kind: str, **where: int) -> Cursor:
+        with self._noticing_absence(shard):
+            return self.service.cursor(shard, kind, **where)
+
+    def read(self, shard: str, cursor: str, limit: int) -> Page:
+        closed = self.states.closed(shard)
+        with self._noticing_absence(shard):
+            page = self._read_by_any_protocol(shard, cursor, limit)
+        if page and page.latest_sequence is not None:
+            self._heard[shard] = Heard(page.latest_sequence + 1, closed)
+        return replace(page, full=True) if len(page) >= limit else page
+
+    def _read_by_any_protocol(self, shard: str, cursor: str, limit: int) -> Page:
+        protocol = self.protocol(shard)
+        try:
+            return self.service.read(shard, cursor, limit, protocol)
+        except RefusedError as error:
+            if error.code not in _UNSUPPORTED:
+                raise
+            if self._setting != "AUTO":
+                raise SourceError(
+                    f"{error} If the topic cannot be read by {protocol}, set protocol to AUTO."
+                ) from None
+            # Kept even if this attempt fails, so that a retry does not begin with a refusal.
+            self._protocols[shard] = "PROTOBUF" if protocol == "BATCH" else "BATCH"
+            try:
+                return self.service.read(shard, cursor, limit, self._protocols[shard])
+            except RefusedError as second:
+                if second.code not in _UNSUPPORTED:
+                    raise
+                self._protocols[shard] = protocol
+                raise error from None
+
+    @contextlib.contextmanager
+    def _noticing_absence(self, shard: str) -> Iterator[None]:
+        try:
+            yield
+        except (BusyError, RefusedError) as error:
+            if error.code == "NoSuchShard":
+                self.states.explain(shard, error)
+            raise

@@ -1,0 +1,220 @@
+"""HTTP over kept-alive connections that another thread can break off."""
+
+import contextlib
+import http.client
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+import urllib3.exceptions
+from urllib3.connection import HTTPConnection
+
+from easyrec_stream.errors import ConfigError, SourceError, TransientError
+from easyrec_stream.inputs.datahub import wire
+
+_NETWORK_ERRORS = (OSError, http.client.HTTPException, urllib3.exceptions.HTTPError)
+
+
+class UnreachableError(TransientError):
+    """No connection could be made, so the request was certainly not carried out."""
+
+
+class ReplyTooLargeError(SourceError):
+    def __init__(self, url: str, why: wire.TooLargeError) -> None:
+        super().__init__(f"A reply from {url} was refused: {why}. Check endpoint.")
+
+
+@dataclass(frozen=True)
+class Response:
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+
+class Transport:
+    """Thread-safe. It follows no redirect and repeats no request."""
+
+    def __init__(self, endpoint: str, ca_file: str, timeout_secs: float) -> None:
+        self._secure, self._host, self._port, self._authority = _parse_endpoint(endpoint)
+        if ca_file and not self._secure:
+            raise ConfigError("ca_file is set, but endpoint does not start with https://.")
+        if not 0 < timeout_secs <= 86_400:
+            raise ConfigError("request_timeout_secs must be above 0 and at most 86400.")
+        self.url = f"{'https' if self._secure else 'http'}://{self._authority}"
+        self._ca_file = ca_file
+        self._timeout = timeout_secs
+        self._tls: ssl.SSLContext | None = None
+        self._lock = threading.Lock()
+        self._idle: list[HTTPConnection] = []
+        self._busy: set[socket.socket] = set()
+        self._closed = False
+
+    def send(self, method: str, path: str, headers: Mapping[str, str], body: bytes) -> Response:
+        connection = self._reuse() or self._connect()
+        sock = connection.sock
+        assert isinstance(sock, socket.socket)
+        reusable = False
+        try:
+            deadline = time.monotonic() + self._timeout
+            connection.request(
+                method,
+                path,
+                body or None,
+                {**headers, "Host": self._authority},
+                preload_content=False,
+                decode_content=False,
+            )
+            with contextlib.closing(connection.getresponse()) as reply:
+                response = Response(reply.status, reply.headers, _read_body(reply, deadline))
+            reusable = connection.sock is not None
+            return response
+        except wire.TooLargeError as error:
+            raise ReplyTooLargeError(self.url, error) from None
+        except (*_NETWORK_ERRORS, ValueError) as error:
+            self._check_open()
+            if isinstance(error, TimeoutError | urllib3.exceptions.TimeoutError):
+                raise TransientError(
+                    f"{self.url} did not answer within {self._timeout:g} s (request_timeout_secs)."
+                ) from None
+            # Only the kind is told: the text of these errors may quote what the server sent.
+            raise TransientError(
+                f"The connection to {self.url} broke ({type(error).__name__})."
+            ) from None
+        finally:
+            with self._lock:
+                self._busy.discard(sock)
+                if reusable and not self._closed:
+                    self._idle.append(connection)
+                else:
+                    connection.close()
+
+    def close(self) -> None:
+        """Fails every request under way, and all later ones."""
+        with self._lock:
+            self._closed = True
+            while self._idle:
+                self._idle.pop().close()
+            for sock in self._busy:
+                # This wakes the socket's thread, which closes it. SSLSocket.shutdown would also
+                # drop the TLS state from under that thread.
+                with contextlib.suppress(OSError):
+                    socket.socket.shutdown(sock, socket.SHUT_RDWR)
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise SourceError("The connection to DataHub has been closed.") from None
+
+    def _reuse(self) -> HTTPConnection | None:
+        with self._lock:
+            self._check_open()
+            while self._idle:
+                connection = self._idle.pop()
+                if connection.is_connected and isinstance(connection.sock, socket.socket):
+                    self._busy.add(connection.sock)
+                    return connection
+                connection.close()
+        return None
+
+    def _connect(self) -> HTTPConnection:
+        try:
+            *others, last = socket.getaddrinfo(self._host, self._port, type=socket.SOCK_STREAM)
+            for family, _, _, _, address in others:
+                try:
+                    return self._connect_to(family, address)
+                except ssl.SSLError:
+                    raise
+                except OSError:
+                    continue
+            return self._connect_to(last[0], last[4])
+        except ssl.SSLCertVerificationError as error:
+            raise SourceError(
+                f"The certificate of {self.url} is not trusted: {error.verify_message}. Check "
+                "endpoint; for a private authority, set ca_file to its PEM file."
+            ) from None
+        except OSError as error:
+            self._check_open()
+            if getattr(error, "reason", None) in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
+                raise SourceError(f"{self.url} does not speak TLS. Check endpoint.") from None
+            raise UnreachableError(
+                f"Cannot connect to {self.url}: {error.strerror or error}. Check endpoint."
+            ) from None
+
+    def _connect_to(self, family: int, address: tuple) -> HTTPConnection:
+        """urllib3 shows its socket only once connected, too late to break off a stalled attempt."""
+        tls = self._tls_context() if self._secure else None
+        sock = socket.socket(family, socket.SOCK_STREAM)
+        try:
+            sock.settimeout(self._timeout)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if tls:
+                sock = tls.wrap_socket(sock, server_hostname=self._host)
+            with self._lock:
+                self._check_open()
+                self._busy.add(sock)
+            sock.connect(address)
+            self._check_open()
+        except BaseException:
+            with self._lock:
+                self._busy.discard(sock)
+                sock.close()
+            raise
+        connection = HTTPConnection(self._host, self._port, timeout=self._timeout)
+        connection.auto_open = 0  # It would reconnect without TLS.
+        connection.sock = sock
+        return connection
+
+    def _tls_context(self) -> ssl.SSLContext:
+        if self._tls is None:
+            try:
+                self._tls = ssl.create_default_context(cafile=self._ca_file or None)
+            except (OSError, ValueError) as error:
+                raise ConfigError(
+                    f"ca_file {self._ca_file!r} cannot be read as PEM certificates: {error}."
+                ) from None
+        return self._tls
+
+
+def _read_body(reply: urllib3.HTTPResponse, deadline: float) -> bytes:
+    parts: list[bytes] = []
+    size = 0
+    while size + (reply.length_remaining or 0) <= wire.MAX_REPLY_BYTES:
+        part = reply.read1(reply.length_remaining or 1 << 18, decode_content=False)
+        if not part:
+            return b"".join(parts)
+        # The socket's timeout alone would let a trickle go on for ever.
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        parts.append(part)
+        size += len(part)
+    raise wire.TooLargeError(f"it is over the limit of {wire.MAX_REPLY_BYTES:,} bytes")
+
+
+def _parse_endpoint(endpoint: str) -> tuple[bool, str, int, str]:
+    """Whether it uses TLS, its host, its port, and the two as written."""
+    endpoint = endpoint.strip()
+    # The value is not quoted, since a mistaken one may hold a password.
+    problem = ConfigError(
+        "endpoint must be a scheme, a host and an optional port, with no user name or path, "
+        "such as https://dh-cn-hangzhou.aliyuncs.com."
+    )
+    try:
+        parts = urlsplit(endpoint if "://" in endpoint else f"https://{endpoint}")
+        port = parts.port
+        (parts.hostname or "").encode("idna")
+    except ValueError:
+        raise problem from None
+    if (
+        parts.scheme not in ("http", "https")
+        or not parts.hostname
+        or not all("!" <= c <= "~" and c != "@" for c in parts.netloc)
+        or parts.path.strip("/")
+        or parts.query
+        or port == 0
+    ):
+        raise problem
+    secure = parts.scheme == "https"
+    return secure, parts.hostname, port or (443 if secure else 80), parts.netloc
