@@ -1,12 +1,16 @@
 """`easyrec-stream produce`: load a file into the topic that a config reads."""
 
 import argparse
-import math
 import re
 import sys
 import time
 
-from easyrec_stream.cli.options import add_config_arguments, config_from
+from easyrec_stream.cli.options import (
+    add_config_arguments,
+    config_from,
+    positive_count,
+    positive_number,
+)
 from easyrec_stream.produce import Producer
 
 
@@ -19,8 +23,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "file", metavar="FILE", help="CSV, Parquet or TFRecord; or a folder or glob"
     )
-    parser.add_argument("--shards", type=_count, metavar="N", help="for a new topic (default: 1)")
-    parser.add_argument("--rate", type=_rate, metavar="ROWS", help="at most this many a second")
+    parser.add_argument(
+        "--shards", type=positive_count, metavar="N", help="for a new topic (default: 1)"
+    )
+    parser.add_argument(
+        "--rate", type=positive_number, metavar="ROWS", help="at most this many a second"
+    )
     parser.add_argument(
         "--separator", type=_character, help=r"of the file's cells, such as ';' or '\t'"
     )
@@ -59,22 +67,6 @@ def run(args: argparse.Namespace) -> int:
             )
     print(f"Wrote {producer.written:,} rows to {producer.topic}.")
     return 0
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
-    return int(text)
-
-
-def _rate(text: str) -> float:
-    try:
-        rate = float(text)
-    except ValueError:
-        rate = math.nan
-    if not 0 < rate < math.inf:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
-    return rate
 
 
 def _character(text: str) -> str:

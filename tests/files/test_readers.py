@@ -134,7 +134,7 @@ def test_a_changed_file_is_refused_on_resume_but_a_copy_is_not(tmp_path, kind):
 def test_another_part_size_is_refused_on_resume(tmp_path):
     path = write("CSVInput", tmp_path / "a", numbered(0, 600))
     _, offset = first_batches(config_for(path, SMALL_PARTS), 1)
-    with pytest.raises(es.StreamError, match="file_part_mb: 0.002.*file_part_mb: 0.004"):
+    with pytest.raises(es.StreamError, match=r"file_part_mb: 0.002.*file_part_mb: 0.004"):
         list(resumed(config_for(path, "file_part_mb: 0.004"), offset, tmp_path).batches())
 
 
@@ -222,6 +222,14 @@ def test_a_followed_folder_gives_each_new_file_once(tmp_path, kind):
     os.remove(folder / "b")
     with resumed(config, offset, tmp_path) as source:
         assert take(source, 5)[0] == sorted(numbered(10, 15))
+
+
+def test_a_followed_file_need_not_settle_again_after_a_restart(tmp_path):
+    write("CSVInput", tmp_path / "a", numbered(0, 200))
+    _, offset = first_batches(config_for(tmp_path, "follow_files: true follow_settle_secs: 0"), 1)
+    config = config_for(tmp_path, "follow_files: true follow_settle_secs: 3600")
+    with resumed(config, offset, tmp_path) as source:
+        assert tuples(next(source.batches()).table) == numbered(64, 128)
 
 
 def test_a_followed_file_waits_until_it_stops_growing(tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import copy
 import logging
 import os
+import re
 import time
 import zlib
 from abc import abstractmethod
@@ -86,6 +87,11 @@ class FileInput(Input):
         fields = input_fields(self.config.data_config)
         return {f.input_name for f in fields if f.input_type != DatasetConfig.STRING}
 
+    @cached_property
+    def _saved_files(self) -> set[str]:
+        shards = self._restored or ()
+        return {*shards, *(re.sub(r"@[0-9]+$", "", shard) for shard in shards)}
+
     @property
     def topic(self) -> str:
         # Positions in parts of another size would mean other records.
@@ -141,7 +147,9 @@ class FileInput(Input):
 
     def _admit(self, name: str, path: str) -> _File | None:
         stamp = _stamp(path)
-        if self.endless and not self._has_settled(path, stamp):
+        # A file with a saved position had settled in an earlier run.
+        known = name in self._saved_files
+        if self.endless and not known and not self._has_settled(path, stamp):
             return None
         size = stamp[0]
         if not size:
