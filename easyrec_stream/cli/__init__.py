@@ -6,6 +6,7 @@ status. Only the command that is asked for is imported.
 
 import argparse
 import importlib.metadata
+import io
 import logging
 import os
 import re
@@ -29,6 +30,8 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal takes all Unicode.
     _log_to_stderr()
     args = _parse(arguments)
     try:
@@ -53,20 +56,26 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     version = importlib.metadata.version("easyrec-stream")
     parser.add_argument("--version", action="version", version=f"%(prog)s {version}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    chosen, overrides = parser, []
     for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        if name in arguments[:1]:
-            chosen = command
-            module = importlib.import_module(f"{__name__}.{name}")
-            module.add_arguments(command)
-            command.set_defaults(run=module.run)
-    if split_overrides := chosen.get_default("split_overrides"):
-        arguments, overrides = split_overrides(arguments)
-    args, unknown = parser.parse_known_args(arguments)
+        commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+    name = arguments[0] if arguments else "--help"
+    if name not in COMMANDS:
+        if name in ("-h", "--help", "--version"):
+            parser.parse_args([name])
+        parser.error(f"begin with a command.{suggest(name, COMMANDS) or ' --help lists them.'}")
+    command = commands.choices[name]
+    module = importlib.import_module(f"{__name__}.{name}")
+    module.add_arguments(command)
+    rest, overrides = arguments[1:], []
+    if split_overrides := command.get_default("split_overrides"):
+        rest, overrides = split_overrides(rest)
+        # Intermixed, so that a flag may stand between the optional CONFIG and the next argument.
+        args, unknown = command.parse_known_intermixed_args(rest)
+    else:
+        args, unknown = command.parse_known_args(rest)
     if unknown:
-        chosen.error(_about_unknown(unknown, chosen))
-    args.overrides = overrides
+        command.error(_about_unknown(unknown, command))
+    args.run, args.overrides = module.run, overrides
     return args
 
 

@@ -225,8 +225,8 @@ SUPPORT: dict[str, dict[Rule, str]] = {
             burnin_steps min_learning_rate""",
     },
     "EvalConfig": {
-        USED: "metrics_set num_examples",
-        _UNKNOWN: "eval_interval_secs max_evals save_graph eval_online",
+        USED: "metrics_set",
+        _UNKNOWN: "num_examples eval_interval_secs max_evals save_graph eval_online",
     },
     "EvalMetrics": {
         USED: "auc gauc mean_absolute_error mean_squared_error root_mean_squared_error",
@@ -236,7 +236,7 @@ SUPPORT: dict[str, dict[Rule, str]] = {
     "AUC": {_warn("AUC is not computed from a chosen number of thresholds."): "num_thresholds"},
     "GAUC": {USED: "uid_field reduction"},
     "ExportConfig": {
-        USED: "multi_placeholder exports_to_keep filter_inputs",
+        USED: "multi_placeholder exports_to_keep",
         _warn(
             "no export is chosen by its metric.", lambda _, setting: setting.value == "best"
         ): "exporter_type",
@@ -248,7 +248,7 @@ SUPPORT: dict[str, dict[Rule, str]] = {
             "It would change the exported inputs or outputs. Remove it.",
             lambda scope, _: scope.purpose == "export",
         ): """multi_value_fields auto_multi_value placeholder_named_by_input export_features
-            export_rtp_outputs""",
+            export_rtp_outputs filter_inputs""",
     },
 }
 

@@ -1,5 +1,6 @@
 import argparse
 import importlib.metadata
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -34,18 +35,20 @@ model_config {
 
 
 def python(*arguments):
-    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
+    """In a terminal that takes only ASCII."""
+    env = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, env=env)
 
 
 def test_help_check_and_peek_do_not_import_tensorflow(hub):
-    hub.put("shop", "clicks", [[1, "ann", "2"]])
+    hub.put("shop", "clicks", [[1, "Zoë", "2"]])
     with open("job.config", "a") as file:
         file.write(MODEL)
     result = python("-c", WITHOUT_TENSORFLOW)
     assert result.returncode == 0, result.stderr
     assert all(f"usage: easyrec-stream {name}" in result.stdout for name in COMMANDS)
     assert "fit to train" in result.stdout
-    assert "ann" in result.stdout
+    assert r"Zo\xeb" in result.stdout
 
 
 def test_a_users_error_is_one_message_and_a_failing_status(tmp_path):
@@ -87,6 +90,18 @@ def test_wrong_arguments(hub, cli, arguments, expected):
     assert status in (1, 2)
     assert expected in err
     assert "hunter2" not in out + err
+
+
+def test_the_command_comes_first(cli):
+    assert "Did you mean 'check'?" in cli("chek").err
+    status, _, err = cli("--datahub_train_input.akSecret", "hunter2", "check")
+    assert status == 2
+    assert "hunter2" not in err
+
+
+def test_a_flag_may_stand_between_the_config_and_a_further_argument(hub, cli):
+    Path("a.csv").write_text("1,ann,2\n")
+    assert cli("produce", "job.config", "--rate", "1000", "a.csv").out.startswith("Wrote 1 row")
 
 
 def test_flags_win_over_json_edits_which_win_over_the_file(tmp_path):
