@@ -1,0 +1,21 @@
+"""`easyrec-stream demo`."""
+
+import argparse
+
+from easyrec_stream.demo.run import run_demo
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "It needs no account and no download, and leaves no file behind."
+
+
+def run(args: argparse.Namespace) -> int:
+    result = run_demo(lambda line: print(line, flush=True))
+    print(f"""
+written       {result.written:,}
+trained once  {result.once:,}
+lost          {result.lost:,}
+repeated      {result.repeated:,}
+AUC           {result.auc:.3f} (each batch scored before training on it)
+best possible {result.best_auc:.3f} (the chances that made the clicks)""")
+    return 1 if result.lost or result.repeated else 0

@@ -1,0 +1,73 @@
+"""`easyrec-stream status`."""
+
+import argparse
+import json
+from typing import Any
+
+from easyrec_stream.config.problems import printable
+from easyrec_stream.config.times import format_time
+from easyrec_stream.training.status import read_status
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model_dir", metavar="MODEL_DIR", help="or the prefix of one checkpoint")
+    parser.add_argument("--json", action="store_true", help="print one JSON object, for scripts")
+
+
+def run(args: argparse.Namespace) -> int:
+    status = read_status(args.model_dir)
+    if args.json:
+        print(json.dumps(status, indent=2))
+        return 0
+    for name, value in _overview(status):
+        print(f"{name:<12}{_one_line(value)}")
+    print()
+    heading = ["shard", "sequence", "record time", "trained", "filtered", "rejected", "expired", ""]
+    rows = [heading, *(_row(name, shard) for name, shard in status["shards"].items())]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for first, *rest in rows:
+        cells = [first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]
+        print("  ".join(cells).rstrip())
+    return 0
+
+
+def _overview(status: dict[str, Any]) -> list[tuple[str, str]]:
+    lines = [("checkpoint", status["checkpoint"])]
+    if status["time_ms"]:
+        lines.append(("saved", format_time(status["time_ms"])))
+    topics = sorted({shard["topic"] for shard in status["shards"].values()})
+    lines += [("topic", topic) for topic in topics]
+    lines.append(("trained", f"{status['trained']:,}"))
+    for fate in ("filtered", "rejected"):
+        lines.append((fate, f"{sum(status[fate].values()):,}"))
+        lines += [("", f"{count:,}: {reason}") for reason, count in status[fate].items()]
+    if status["expired"]:
+        lines.append(("expired", f"{status['expired']:,}"))
+    metrics = status["progressive"] or {}
+    for name in ("loss", "auc"):
+        if metrics.get(name) is not None:
+            recent = metrics.get(f"recent_{name}")
+            note = "" if recent in (None, metrics[name]) else f", recently {recent:.4f}"
+            lines.append((name, f"{metrics[name]:.4f} progressive{note}"))
+    return lines
+
+
+def _row(name: str, shard: dict[str, Any]) -> list[str]:
+    counts = [
+        shard["trained"],
+        sum(shard["filtered"].values()),
+        sum(shard["rejected"].values()),
+        shard["expired"],
+    ]
+    epoch = f"epoch {shard['epoch'] + 1}" if shard["epoch"] else ""
+    return [
+        _one_line(name),
+        str(shard["sequence"]),
+        format_time(shard["time_ms"]) if shard["time_ms"] else "-",
+        *(f"{count:,}" for count in counts),
+        "finished" if shard["closed"] else epoch,
+    ]
+
+
+def _one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")

@@ -1,0 +1,150 @@
+"""Runs real trainers on the counting model, kills them, and reads what a checkpoint trained on.
+
+A config needs a label, an INT64 input field `record_id` and `counting_settings(size)`. Only
+`read_counts` imports TensorFlow.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from easyrec_stream.errors import StreamError
+from easyrec_stream.training.checkpoints import find_checkpoint
+from easyrec_stream.training.status import read_status
+from tests.support.shared import ROOT
+
+DEADLINE_SECS = 240
+PROJECT, TOPIC = "shop", "clicks"
+SCHEMA = {"label": "BIGINT", "record_id": "BIGINT"}
+
+
+def counting_settings(size):
+    """The feature and the model, for record ids from 0 to below `size`."""
+    return f"""
+        feature_configs {{ input_names: "record_id" feature_type: IdFeature num_buckets: {size} }}
+        model_config {{ model_class: "tests.support.counting_model:build" }}
+    """
+
+
+def counting_config(hub, model_dir, size, source="", data="batch_size: 16", train=""):
+    """A whole config for the topic that `create_topic` makes; the last three go in its blocks."""
+    return f"""
+        model_dir: "{model_dir}"
+        datahub_train_input {{
+          endpoint: "{hub.endpoint}" akId: "{hub.access_id}" akSecret: "{hub.access_key}"
+          project: "{PROJECT}" topic: "{TOPIC}" {source}
+        }}
+        data_config {{
+          input_type: DataHubInput label_fields: "label" flush_secs: 0.2 {data}
+          input_fields {{ input_name: "label" input_type: INT32 }}
+          input_fields {{ input_name: "record_id" input_type: INT64 }}
+        }}
+        train_config {{ {train} }}
+        {counting_settings(size)}
+    """
+
+
+def create_topic(hub, shards=1):
+    hub.create_topic(PROJECT, TOPIC, SCHEMA, shards)
+
+
+def put_ids(hub, ids, shard=None):
+    hub.put(PROJECT, TOPIC, [[int(id % 16 < 5), id] for id in ids], shard=shard)
+
+
+def read_counts(checkpoint):
+    """How often each id was trained on, in a checkpoint or a folder's latest one."""
+    import tensorflow as tf
+
+    path = str(checkpoint)
+    prefix = tf.train.latest_checkpoint(path) if os.path.isdir(path) else path
+    return tf.train.load_variable(find_checkpoint(prefix), "model/counts")
+
+
+def saved(model_dir, figure):
+    """A figure of `status`, such as "step" or "trained"; -1 while there is no checkpoint."""
+    try:
+        return read_status(str(model_dir))[figure]
+    except StreamError:
+        return -1
+
+
+class Trainer:
+    """`easyrec-stream train` in a process of its own, which a with-statement kills at its end.
+
+    With `die_in_save=n` it gets SIGKILL in its n-th save of new weights: they are written, and
+    not yet published.
+    """
+
+    def __init__(self, config_path, *arguments, env=None, die_in_save=0):
+        self._log = Path(f"{config_path}.{time.monotonic_ns()}.log")
+        command = [sys.executable, "-m", __spec__.name, str(die_in_save), "train", str(config_path)]
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                [*command, *map(str, arguments)],
+                stdout=log,
+                stderr=log,
+                cwd=ROOT,
+                env=os.environ | (env or {}),
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.kill()
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def wait_until(self, condition):
+        """Fails if the trainer ends first."""
+        deadline = time.monotonic() + DEADLINE_SECS
+        while True:
+            status = self.process.poll()
+            if condition():
+                return
+            assert status is None, f"the trainer ended with {status}:\n{self.log}"
+            assert time.monotonic() < deadline, f"waited in vain:\n{self.log}"
+            time.sleep(0.02)
+
+    def wait(self):
+        """The exit status."""
+        self.wait_until(lambda: self.process.poll() is not None)
+        return self.process.returncode
+
+    def finish(self):
+        """Waits for a good end, and gives the log."""
+        assert self.wait() == 0, self.log
+        return self.log
+
+    def stop(self, number=signal.SIGTERM):
+        self.process.send_signal(number)
+        return self.finish()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+def _die_in_save(saves_left):
+    def watch(event, arguments):
+        nonlocal saves_left
+        if event == "os.rename" and os.path.basename(arguments[1]) == "checkpoint":
+            saves_left -= 1
+            if saves_left == 0:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.addaudithook(watch)
+
+
+if __name__ == "__main__":
+    from easyrec_stream.cli import main
+
+    if int(sys.argv[1]):
+        _die_in_save(int(sys.argv[1]))
+    sys.exit(main(sys.argv[2:]))

@@ -1,0 +1,26 @@
+"""A plug-in model that counts each record id in its own weights, beside a small real model."""
+
+import tensorflow as tf
+
+from easyrec_stream.config.fields import feature_configs, feature_name
+
+
+class Counting(tf.keras.Model):
+    def __init__(self, size):
+        super().__init__()
+        self.counts = tf.Variable(
+            tf.zeros([size], tf.int64), trainable=False, aggregation=tf.VariableAggregation.SUM
+        )
+        self.table = tf.keras.layers.Embedding(16, 4)
+        self.head = tf.keras.layers.Dense(1)
+
+    def call(self, features, training=False):
+        ids = tf.cast(features["record_id"], tf.int64)
+        if training:
+            self.counts.scatter_add(tf.IndexedSlices(tf.ones_like(ids), ids))
+        return self.head(self.table(ids % 16))
+
+
+def build(config):
+    (feature,) = [each for each in feature_configs(config) if feature_name(each) == "record_id"]
+    return Counting(feature.num_buckets)

@@ -1,0 +1,70 @@
+"""Plug-in models, sound and faulty, for a config with the integer feature `record_id`."""
+
+import tensorflow as tf
+
+
+class Model(tf.keras.Model):
+    def __init__(self, forward, **parts):
+        super().__init__()
+        self.forward = forward
+        for name, part in parts.items():
+            setattr(self, name, part)
+
+    def call(self, features, training=False):
+        return self.forward(self, features["record_id"], training)
+
+
+def _column(ids):
+    return tf.cast(ids, tf.float32)[:, None]
+
+
+def bias(config):
+    return Model(lambda model, ids, _: model.bias + 0 * _column(ids), bias=tf.Variable(0.0))
+
+
+def two_heads(config):
+    def forward(model, ids, training):
+        return {name: head + 0 * _column(ids) for name, head in model.heads.items()}
+
+    return Model(forward, heads={name: tf.Variable(0.0) for name in ("label", "other")})
+
+
+def layers(config):
+    stack = [
+        tf.keras.layers.Embedding(1000, 4),
+        tf.keras.layers.BatchNormalization(),
+        tf.keras.layers.Dropout(0.1),
+        tf.keras.layers.Dense(1),
+    ]
+    return Model(
+        lambda model, ids, training: model.stack(ids, training=training),
+        stack=tf.keras.Sequential(stack),
+    )
+
+
+def nan_at_50(config):
+    def forward(model, ids, training):
+        return model.bias + 0 / _column(ids - 50)
+
+    return Model(forward, bias=tf.Variable(0.0))
+
+
+def nan_gradient(config):
+    return Model(lambda model, ids, _: tf.sqrt(model.bias) * _column(ids), bias=tf.Variable(0.0))
+
+
+def out_of_range(config):
+    return Model(lambda model, ids, _: tf.gather(model.table, ids), table=tf.Variable([0.0] * 40))
+
+
+def two_logits(config):
+    return Model(lambda model, ids, _: tf.concat([_column(ids)] * 2, axis=1))
+
+
+def misspelt_label(config):
+    return Model(lambda model, ids, _: {"lable": _column(ids)})
+
+
+def stray_variable(config):
+    stray = tf.Variable(0.0, name="stray")
+    return Model(lambda model, ids, _: stray * _column(ids))
