@@ -1,5 +1,6 @@
 """Tries a config on its source: a few rows, in a bounded time, leaving nothing behind."""
 
+import re
 import threading
 import time
 from collections import Counter
@@ -57,6 +58,10 @@ def take_sample(config: EasyRecConfig, mode: str, rows: int, timeout_secs: float
             for batch in source.batches(idle_secs=_POLL_SECS):
                 offset = batch.offset
                 tables += [batch.table] if len(batch) else []
+        except SourceError as error:
+            # These limits were set from the timeout, so raising them in the config would not help.
+            advice = re.sub("max_outage_secs|request_timeout_secs", "--timeout", str(error))
+            raise SourceError(advice) from error
         finally:
             timer.cancel()
             timer.join()

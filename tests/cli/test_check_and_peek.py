@@ -118,6 +118,7 @@ def test_a_source_out_of_reach_fails_in_time(hub, cli, command, fault):
     status, out, err = cli(*command, "--timeout=0.5")
     assert (status, out) == (1, "")
     assert err.splitlines()[-1].startswith("error: ")
+    assert err.endswith("raise --timeout.\n")
 
 
 @pytest.mark.parametrize("command", [CHECK, PEEK])
