@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from easyrec_stream.features.settings import character_class
+from easyrec_stream.stream.arrays import contiguous, to_bools
 
 # The spellings that every supported TensorFlow reads; 2.15 stops at 31 characters.
 _LONGEST_NUMBER = 31
@@ -44,8 +45,7 @@ class Pieces:
 
 
 def column(table: pa.Table, name: str) -> pa.Array:
-    chunks = table.column(name)
-    return chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+    return contiguous(table.column(name))
 
 
 def as_text(values: pa.Array) -> pa.Array:
@@ -102,11 +102,11 @@ def not_integers(text: pa.Array) -> np.ndarray:
     """Flags the text that is neither empty nor an int64."""
     text = as_text(text)
     sizes = lengths(text)
-    digits = pc.ascii_is_decimal(text).to_numpy(zero_copy_only=False)
+    digits = to_bools(pc.ascii_is_decimal(text))
     flags = (sizes > 0) & ~(digits & (sizes < 19))
     if flags.any():
         unusual = pc.ascii_trim(text.filter(flags), _SPACE)
-        sound = pc.match_substring_regex(unusual, _INTEGER).to_numpy(zero_copy_only=False)
+        sound = to_bools(pc.match_substring_regex(unusual, _INTEGER))
         sound &= sizes[flags] <= _LONGEST_NUMBER
         long = np.flatnonzero(sound & (lengths(unusual) >= 19))
         sound[long] = [-(2**63) <= int(value) < 2**63 for value in unusual.take(long).to_pylist()]

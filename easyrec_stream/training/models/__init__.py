@@ -28,9 +28,9 @@ def build_model(config: EasyRecConfig) -> "keras.Model":
 
     name = config.model_config.model_class
     if not is_plug_in(name):
-        from easyrec_stream.training.models.builtin import MODELS
+        from easyrec_stream.training.models.builtin import build
 
-        return MODELS[name](config)
+        return build(config)
     model = load_function(name, "model_class")(config)
     if not isinstance(model, keras.Model):
         raise ConfigError(

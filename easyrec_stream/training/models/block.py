@@ -51,3 +51,16 @@ class Block(keras.layers.Layer):
         """A weight that the forward pass updates, by the mean of what the workers add to it."""
         mean = "mean" if _KERAS_3 else tf.VariableAggregation.MEAN
         return self.weight(name, shape, initializer, trainable=False, aggregation=mean)
+
+
+def track_collections(model: keras.Model) -> None:
+    """tf.train.Checkpoint silently skips the layers that Keras 3 keeps in lists and dicts."""
+    if not _KERAS_3:
+        return
+    for layer in model._flatten_layers():
+        for attribute, value in list(vars(layer).items()):
+            if attribute.startswith("_") or not isinstance(value, list | dict):
+                continue
+            for key, block in value.items() if isinstance(value, dict) else enumerate(value):
+                if isinstance(block, Block):
+                    layer._track_trackable(block, f"{attribute}_{key}")

@@ -11,7 +11,7 @@ from easyrec_stream.errors import ConfigError, suggest
 from easyrec_stream.protos import model_pb2
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.training.models import tf_variable
-from easyrec_stream.training.models.block import Pass
+from easyrec_stream.training.models.block import Pass, track_collections
 from easyrec_stream.training.models.dense import BatchNorm, Linear, Stack
 from easyrec_stream.training.models.encoder import Column, Encoder
 
@@ -158,7 +158,11 @@ class MultiTower(BuiltIn):
         return self.head.forward(self.final_dnn.forward(tf.concat(outputs, 1), run), run)
 
 
-MODELS = {"DeepFM": DeepFM, "WideAndDeep": WideAndDeep, "MultiTower": MultiTower}
+def build(config: EasyRecConfig) -> BuiltIn:
+    classes = {"DeepFM": DeepFM, "WideAndDeep": WideAndDeep, "MultiTower": MultiTower}
+    model = classes[config.model_config.model_class](config)
+    track_collections(model)
+    return model
 
 
 def _group(config: EasyRecConfig, name: str, encoder: Encoder) -> Group:
