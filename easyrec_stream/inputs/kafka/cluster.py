@@ -1,0 +1,142 @@
+"""The requests that carry no records: partitions, offsets, commits."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
+from typing import Any, NamedTuple
+
+from confluent_kafka import (
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+
+from easyrec_stream.errors import SourceError, TransientError
+from easyrec_stream.inputs.kafka.settings import Settings, Trouble
+from easyrec_stream.stream.retry import StoppedError
+
+_POLL_SECS = 0.05
+
+
+class NoTopicError(SourceError):
+    """The topic does not exist."""
+
+
+class Description(NamedTuple):
+    partitions: list[int]
+    #: Differs if the topic is deleted and made again. Brokers before 2.8 have none.
+    id: str | None
+
+
+class Cluster:
+    """Connects on first use. Any thread may use it or close it."""
+
+    def __init__(self, settings: Settings, timeout_secs: float | None = None) -> None:
+        self._settings = settings
+        self._topic = settings.topic
+        self._timeout = timeout_secs or settings.timeout_secs
+        self._trouble = Trouble(settings)
+        self._lock = threading.Lock()
+        self._admin: AdminClient | None = None
+        self._closed = False
+        self._seen: Description | None = None
+
+    def describe(self) -> Description:
+        topics = TopicCollection([self._topic])
+        try:
+            found = self._ask("list the partitions", AdminClient.describe_topics, topics)
+        except NoTopicError as error:
+            if self._seen:  # A broker that has just started may not know it yet.
+                raise TransientError(str(error)) from None
+            raise
+        has_id = found.topic_id and found.topic_id.get_most_significant_bits()
+        partitions = sorted(partition.id for partition in found.partitions)
+        seen, now = self._seen, Description(partitions, str(found.topic_id) if has_id else None)
+        if seen and seen.id and now.id and seen.id != now.id:
+            raise SourceError(
+                f"Kafka topic {self._topic} was deleted and made again, so its positions mean "
+                "nothing now. Train into another model_dir, with --fine_tune_checkpoint."
+            )
+        self._seen = now
+        return now
+
+    def earliest(self, partition: int) -> int:
+        return self._offset(partition, OffsetSpec.earliest())
+
+    def latest(self, partition: int, *, committed: bool = True) -> int:
+        """The end of the partition; if `committed`, where its first open transaction begins."""
+        return self._offset(partition, OffsetSpec.latest(), committed)
+
+    def at_time(self, partition: int, time_ms: int) -> int:
+        # The end comes first: asked for afterwards, it could pass a record that arrived between.
+        end = self.latest(partition)
+        found = self._offset(partition, OffsetSpec.for_timestamp(max(time_ms, 0)))
+        return end if found < 0 else found
+
+    def commit(self, sequences: Mapping[int, int]) -> None:
+        places = [TopicPartition(self._topic, *each) for each in sequences.items()]
+        request = [ConsumerGroupTopicPartitions(self._settings.group, places)]
+        done = self._ask("commit", AdminClient.alter_consumer_group_offsets, request)
+        for place in done.topic_partitions:
+            if place.error:
+                raise self._trouble.error(place.error, "commit")
+
+    def create_topic(self, partitions: int) -> None:
+        self._ask(
+            "create the topic", AdminClient.create_topics, [NewTopic(self._topic, partitions)]
+        )
+
+    def close(self) -> None:
+        with self._lock:
+            # The client has no close method: it ends its threads with its last reference, so
+            # none is ever kept in a local variable.
+            self._closed, self._admin = True, None
+
+    def _offset(self, partition: int, spec: Any, committed: bool = True) -> int:
+        level = IsolationLevel.READ_COMMITTED if committed else IsolationLevel.READ_UNCOMMITTED
+        try:
+            return self._ask(
+                f"look up an offset in partition {partition}",
+                AdminClient.list_offsets,
+                {TopicPartition(self._topic, partition): spec},
+                isolation_level=level,
+            ).offset
+        except NoTopicError as error:  # It was listed, so its leader is only not ready.
+            raise TransientError(str(error)) from None
+
+    def _ask(self, doing: str, method: Callable[..., Any], request: Any, **options: Any) -> Any:
+        with self._lock:
+            if self._closed:
+                raise StoppedError
+            if self._admin is None:
+                self._admin = self._settings.connect(AdminClient, self._trouble, {})
+            futures = method(self._admin, request, request_timeout=self._timeout, **options)
+        (future,) = futures.values()
+        error = self._wait(future)
+        if error is None:
+            return future.result()
+        if error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+            raise NoTopicError(f"Kafka has no topic {self._topic!r}. Check `topic` and `server`.")
+        raise self._trouble.error(error, doing)
+
+    def _wait(self, future: Future[Any]) -> KafkaError | None:
+        deadline = time.monotonic() + self._timeout + 1
+        while True:
+            done = wait([future], _POLL_SECS).done
+            with self._lock:
+                if self._admin is None:
+                    raise StoppedError
+                self._admin.poll(0)
+            if done and future.exception() is None:
+                return None
+            self._trouble.check()
+            if done:
+                error = future.exception()
+                return error.args[0] if isinstance(error, KafkaException) else future.result()
+            if time.monotonic() > deadline:
+                return KafkaError(KafkaError._TIMED_OUT)

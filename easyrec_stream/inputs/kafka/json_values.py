@@ -1,0 +1,203 @@
+"""Values that are JSON objects, one row each.
+
+Python's parser says what a value means. It also learns the keys and types in use, and Arrow's
+parser, several times faster, then takes every chunk that keeps to them.
+"""
+
+import json
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from easyrec_stream.errors import suggest
+from easyrec_stream.inputs.kafka.formats import tombstones
+from easyrec_stream.stream.chunk import Chunk, Fault
+from easyrec_stream.stream.schema import Schema
+from easyrec_stream.stream.values import is_list, join_lists
+
+log = logging.getLogger(__name__)
+
+_MAX_KEYS = 4096
+_MAX_DEPTH = 4
+
+
+# Numbers keep their spelling: a long id loses no digit, and 1.50 stays 1.50 in a STRING field.
+class _Integer(str):
+    __slots__ = ()
+
+
+class _Real(str):
+    __slots__ = ()
+
+
+_DECODER = json.JSONDecoder(parse_int=_Integer, parse_float=_Real, parse_constant=_Real)
+_TYPES = {_Integer: pa.int64(), _Real: pa.float64(), str: pa.string(), bool: pa.bool_()}
+
+
+class JsonValues:
+    def __init__(self, schema: Schema, topic: str) -> None:
+        self._topic = topic
+        self._columns = schema.columns
+        self._by_key = {name.strip().lower(): name for name in schema.columns}
+        self._reals = {f.name for f in schema.plain if pa.types.is_floating(f.type)}
+        self._separators = {field.name: field.separators for field in schema.plain}
+        self._unseen = set(schema.columns) - schema.optional_columns
+        #: The keys and types of the last chunk that Python parsed.
+        self._learnt: dict[str, pa.DataType] = {}
+
+    def __call__(self, values: list[bytes | None]) -> Iterator[Chunk]:
+        texts = [b"{}" if value is None else value.strip(b" \t\r\n") for value in values]
+        faults: dict[int, Fault] = {}
+        table = self.parse_quickly(texts)
+        if table is None:
+            table = self.parse(texts, faults)
+        filtered = tombstones(values) if None in values else {}
+        yield Chunk(table, np.arange(len(values)), faults=faults, filtered=filtered)
+
+    def parse(self, texts: list[bytes], faults: dict[int, Fault]) -> pa.Table:
+        objects = [_object(text, place, faults) for place, text in enumerate(texts)]
+        keys = dict.fromkeys(key for each in objects for key in each)
+        cells: dict[str, list[Any]] = {}
+        learnt = {}
+        # Where a row has both "ID" and "id", the config's own spelling wins.
+        for key in sorted(keys, key=lambda key: (key not in self._columns, key)):
+            name = self._column(key)
+            if name or len(keys) <= _MAX_KEYS:
+                found = [each.get(key) for each in objects]
+                learnt[key] = _type(found)
+            if name:
+                earlier = cells.get(name, found)
+                cells[name] = [b if a is None else a for a, b in zip(earlier, found, strict=True)]
+        self._learnt = {key: kind for key, kind in learnt.items() if self._is_exact(key, kind)}
+        self._warn_of_unseen(set(cells), list(keys))
+        columns = {}
+        for name in self._columns:
+            column = [
+                self._text(cell, name, place, texts, faults) if type(cell) in (list, dict) else cell
+                for place, cell in enumerate(cells.get(name, [None] * len(texts)))
+            ]
+            columns[name] = pa.array([_encode(cell) for cell in column], pa.binary())
+        return pa.table(columns)
+
+    def parse_quickly(self, texts: list[bytes]) -> pa.Table | None:
+        """The rows that `parse` would give, or None if that is not certain."""
+        learnt = self._learnt
+        keys = {name: key for key in learnt if (name := self._column(key))}
+        if not keys or len(keys) < sum(self._column(key) is not None for key in learnt):
+            return None
+        # No object can then span two values, so equal counts mean one object in each.
+        array = pa.array(texts, pa.binary())
+        if not pc.all(pc.and_(pc.starts_with(array, "{"), pc.ends_with(array, "}"))).as_py():
+            return None
+        data = b"\n".join([*texts, b""])
+        try:
+            table = pyarrow.json.read_json(
+                pa.BufferReader(data),
+                pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+                pyarrow.json.ParseOptions(pa.schema(learnt), unexpected_field_behavior="error"),
+            )
+            table.validate(full=True)
+        except (pa.ArrowException, UnicodeError):
+            return None
+        if len(table) != len(texts):
+            return None
+        columns = dict.fromkeys(self._columns, pa.nulls(len(texts)))
+        for name, key in keys.items():
+            columns[name] = column = table[key].combine_chunks()
+            if is_list(column.type):
+                columns[name], clashing = join_lists(column, self._separators[name])
+                if clashing is not None:
+                    return None
+        return pa.table(columns)
+
+    def _column(self, key: str) -> str | None:
+        return key if key in self._columns else self._by_key.get(key.strip().lower())
+
+    def _is_exact(self, key: str, kind: pa.DataType | None) -> bool:
+        """Whether Arrow can read the key as `kind` with no change to what a column holds."""
+        name = self._column(key)
+        if kind is None or name is None:
+            return kind is not None
+        if kind == pa.float64():
+            return name in self._reals
+        depth = 0
+        while is_list(kind):
+            kind, depth = kind.value_type, depth + 1
+        plain = kind != pa.float64() and not pa.types.is_struct(kind)
+        return plain and depth <= len(self._separators.get(name, []))
+
+    def _text(
+        self, cell: Any, name: str, place: int, texts: list[bytes], faults: dict[int, Fault]
+    ) -> bytes | None:
+        try:
+            return _joined(cell, self._separators.get(name, []))
+        except ValueError as error:
+            faults.setdefault(place, Fault(str(error), texts[place], name))
+            return None
+
+    def _warn_of_unseen(self, seen: set[str], keys: list[str]) -> None:
+        if keys:
+            unseen, self._unseen = self._unseen - seen, set()
+            for name in sorted(unseen):
+                log.warning(
+                    "The first messages of %s have no key %r, so it counts as NULL.%s",
+                    *(self._topic, name, suggest(name, keys)),
+                )
+
+
+def _object(text: bytes, place: int, faults: dict[int, Fault]) -> dict[str, Any]:
+    try:
+        found = _DECODER.decode(text.decode().removeprefix("\ufeff"))
+    except UnicodeDecodeError:
+        reason = "invalid UTF-8"
+    except (ValueError, RecursionError):
+        reason = "not valid JSON"
+    else:
+        if isinstance(found, dict):
+            return found
+        reason = "not a JSON object"
+    faults[place] = Fault(reason, text)
+    return {}
+
+
+def _encode(cell: str | bytes | bool | None) -> bytes | None:
+    if isinstance(cell, str):
+        return cell.encode(errors="surrogatepass")  # Rejected later, as invalid UTF-8.
+    return (b"false", b"true")[cell] if isinstance(cell, bool) else cell
+
+
+def _joined(cell: Any, separators: list[str]) -> bytes | None:
+    """A list as delimited text, by the rules of `join_lists`."""
+    if not isinstance(cell, list | dict):
+        return _encode(cell)
+    if isinstance(cell, dict) or not separators:
+        raise ValueError("nested JSON value")
+    items = [_joined(item, separators[1:]) or b"" for item in cell]
+    if any(separators[0].encode() in item for item in items):
+        raise ValueError("list item holds the separator")
+    return separators[0].encode().join(items) if items else None
+
+
+def _type(cells: list[Any], depth: int = 0) -> pa.DataType | None:
+    """The Arrow type that all the cells have, if there is one."""
+    kinds = set(map(type, cells)) - {type(None)}
+    if kinds == {_Integer, _Real}:
+        return pa.float64()
+    if len(kinds) > 1 or depth > _MAX_DEPTH:
+        return None
+    if kinds == {list}:
+        inner = _type([item for cell in cells if cell for item in cell], depth + 1)
+        return None if inner is None else pa.list_(inner)
+    if kinds == {dict}:
+        objects = [cell for cell in cells if cell]
+        keys = {key for each in objects for key in each}
+        if len(keys) > _MAX_KEYS // 16 or not all(key.isascii() for key in keys):
+            return None
+        members = {key: _type([each.get(key) for each in objects], depth + 1) for key in keys}
+        return pa.struct({key: kind for key, kind in members.items() if kind is not None})
+    return _TYPES[kinds.pop()] if kinds else pa.string()

@@ -1,0 +1,141 @@
+"""The settings of every Kafka connection, and what Kafka's errors mean to a user."""
+
+import logging
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from confluent_kafka import KafkaError, KafkaException
+
+from easyrec_stream.errors import ConfigError, SourceError, TransientError
+from easyrec_stream.protos.source_pb2 import KafkaServer
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+#: Exactly-once reading depends on these, so the config cannot change them.
+FIXED = {
+    "enable.auto.commit": "false",
+    "auto.commit.enable": "false",
+    "auto.offset.reset": "error",
+    "isolation.level": "read_committed",
+    "enable.partition.eof": "true",
+}
+_SECRET = re.compile(r"password|secret|passphrase|\.pem$|jaas|oauthbearer\.config")
+_LOGIN = "Check sasl.mechanism, sasl.username and sasl.password in config_global."
+_FIXES = {
+    KafkaError._AUTHENTICATION: _LOGIN,
+    KafkaError.SASL_AUTHENTICATION_FAILED: _LOGIN,
+    KafkaError.UNSUPPORTED_SASL_MECHANISM: _LOGIN,
+    KafkaError._SSL: "Check ssl.ca.location and the other ssl settings in config_global.",
+    KafkaError.TOPIC_AUTHORIZATION_FAILED: "Give this user access to the topic.",
+    KafkaError.GROUP_AUTHORIZATION_FAILED: "Set `group` to one that this user may read.",
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED: "Give this user access to the cluster.",
+    KafkaError.TOPIC_EXCEPTION: "Check `topic`.",
+    KafkaError._UNSUPPORTED_FEATURE: "The broker is too old for this request.",
+    KafkaError._NOT_IMPLEMENTED: "Upgrade confluent-kafka.",
+    KafkaError._LOG_TRUNCATION: "The broker has lost records. Restore an earlier checkpoint.",
+}
+# A broker that goes away in mid-handshake is reported under the codes for a refusal.
+_CUT_OFF = re.compile(r"transport failure|disconnected|timed out|reset by peer|broken pipe", re.I)
+
+
+class Settings:
+    def __init__(self, source: KafkaServer) -> None:
+        if not 0 < source.request_timeout_secs <= 300:
+            raise ConfigError("request_timeout_secs must be above 0 and at most 300.")
+        self.topic = source.topic
+        self.group = source.group
+        self.timeout_secs = source.request_timeout_secs
+        self._server = source.server
+        self._given: dict[str, str] = {}
+        for text in (*source.config_global, *source.config_topic):
+            key, equals, value = text.partition("=")
+            if not equals:
+                raise ConfigError("Entries of config_global and config_topic are 'key=value'.")
+            self._given[key.strip()] = value.strip()
+        fixed = {**FIXED, "bootstrap.servers": source.server, "metadata.broker.list": source.server}
+        for key, value in (fixed | ({"group.id": source.group} if source.group else {})).items():
+            if self._given.pop(key, value) != value:
+                log.warning("The Kafka setting %s is not used; it is always %s here.", key, value)
+        self.group = self.group or self._given.pop("group.id", "")
+
+    def connect(
+        self, client: Callable[[dict[str, Any]], T], trouble: "Trouble", defaults: Mapping[str, Any]
+    ) -> T:
+        """Makes a client. The config's settings win over `defaults`."""
+        ours = {
+            "bootstrap.servers": self._server,
+            "client.id": "easyrec-stream",
+            "allow.auto.create.topics": False,
+            "socket.keepalive.enable": True,
+            "reconnect.backoff.max.ms": 2000,
+            "error_cb": trouble.hear,
+            "logger": _Log(self.without_secrets, verbose="debug" in self._given),
+        }
+        try:
+            return client({**ours, **defaults, **self._given})
+        except (KafkaException, TypeError, ValueError) as error:
+            reason = error.args[0].str() if isinstance(error, KafkaException) else str(error)
+            raise ConfigError(
+                f"Kafka's client refuses config_global or config_topic: "
+                f"{self.without_secrets(reason)}. Use librdkafka's setting names."
+            ) from None
+
+    def without_secrets(self, text: str) -> str:
+        for key, value in self._given.items():
+            if value and _SECRET.search(key):
+                text = text.replace(value, "***")
+        return text
+
+    def describe(self, error: KafkaError) -> str:
+        return f"{error.name().lstrip('_')}: {self.without_secrets(error.str()).rstrip('.')}"
+
+
+class Trouble:
+    """Hears one client's connection errors, which librdkafka reports apart from any request."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._last: KafkaError | None = None
+        self._refusal: KafkaError | None = None
+
+    def hear(self, error: KafkaError) -> None:
+        if _fix(error):
+            self._refusal = error
+        elif error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self._last = error
+
+    def check(self) -> None:
+        """Raises if a broker has refused us, which the client would only try again for ever."""
+        if self._refusal:
+            raise self.error(self._refusal, "connect")
+
+    def error(self, error: KafkaError, doing: str) -> SourceError:
+        settings = self._settings
+        problem = f"Cannot {doing} (Kafka topic {settings.topic}): {settings.describe(error)}"
+        if fix := _fix(error):
+            return SourceError(f"{problem}. {fix}")
+        last, self._last = self._last, None
+        return TransientError(problem + (f", after {settings.describe(last)}" if last else ""))
+
+
+def _fix(error: KafkaError) -> str | None:
+    """What to do about an error that will not pass."""
+    if error.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL) and _CUT_OFF.search(
+        error.str()
+    ):
+        return None
+    return _FIXES.get(error.code())
+
+
+class _Log:
+    """Keeps librdkafka's lines off stderr: its errors reach the user as ours."""
+
+    def __init__(self, clean: Callable[[str], str], verbose: bool) -> None:
+        self._clean = clean
+        self._level = logging.INFO if verbose else logging.DEBUG
+
+    def log(self, level: int, text: str, *arguments: object) -> None:
+        if log.isEnabledFor(self._level):
+            log.log(self._level, "%s", self._clean(text % arguments))

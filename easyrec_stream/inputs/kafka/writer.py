@@ -1,0 +1,132 @@
+"""Writes tables to a Kafka topic, in the form that `KafkaInput` reads."""
+
+import json
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from confluent_kafka import KafkaError, KafkaException, Producer
+
+from easyrec_stream.errors import SourceError, TransientError
+from easyrec_stream.inputs.kafka.cluster import Cluster, NoTopicError
+from easyrec_stream.inputs.kafka.settings import Settings, Trouble
+from easyrec_stream.protos.source_pb2 import KafkaServer
+from easyrec_stream.stream.retry import Retrier
+
+#: Brokers take a megabyte in a message by default.
+_ARROW_BYTES = 512 << 10
+_POLL_SECS = 0.1
+
+
+class KafkaWriter:
+    def __init__(self, source: KafkaServer) -> None:
+        self._source = source
+        self._settings = Settings(source)
+        self._cluster = Cluster(self._settings)
+        self._trouble = Trouble(self._settings)
+        self._producer: Producer | None = None
+        self._failure: KafkaError | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._cluster.close()
+        self._producer = None
+
+    def ensure_topic(self, shards: int = 1) -> list[str]:
+        """Creates the topic if it is absent, and gives the ids of its partitions."""
+        retrier = Retrier(self._source.max_outage_secs, threading.Event())
+        return [str(number) for number in retrier.call(lambda: self._partitions(shards))]
+
+    def write(self, table: pa.Table, shard: str, separator: str = ",") -> None:
+        """Returns once the broker has all the rows, in order and each once."""
+        if self._producer is None:
+            patience = max(self._source.max_outage_secs, self._settings.timeout_secs)
+            defaults = {
+                "enable.idempotence": True,
+                "enable.gapless.guarantee": True,
+                "compression.type": "lz4",
+                "delivery.report.only.error": True,
+                "message.timeout.ms": int(min(patience, 86_400) * 1000),
+            }
+            self._producer = self._settings.connect(Producer, self._trouble, defaults)
+        for value in encode(table, self._source.value_format, separator):
+            self._send(self._producer, value, int(shard))
+        while self._producer.flush(_POLL_SECS):
+            self._check()
+        self._check()
+
+    def _partitions(self, shards: int) -> list[int]:
+        try:
+            return self._cluster.describe().partitions
+        except NoTopicError:
+            self._cluster.create_topic(shards)
+        deadline = time.monotonic() + self._settings.timeout_secs
+        while time.monotonic() < deadline:
+            try:
+                return self._cluster.describe().partitions
+            except NoTopicError:  # The broker hears of it a moment after the controller.
+                time.sleep(_POLL_SECS)
+        raise TransientError(f"Kafka topic {self._source.topic} was created but is not listed")
+
+    def _send(self, producer: Producer, value: bytes, partition: int) -> None:
+        while True:
+            try:
+                producer.produce(self._source.topic, value, None, partition, self._delivered)
+                return
+            except BufferError:
+                producer.poll(_POLL_SECS)
+            except KafkaException as error:
+                self._failure = error.args[0]
+            self._check()
+
+    def _delivered(self, error: KafkaError | None, message: Any) -> None:
+        self._failure = self._failure or error
+
+    def _check(self) -> None:
+        self._trouble.check()
+        if self._failure:
+            problem = str(self._trouble.error(self._failure, "write")).rstrip(".")
+            raise SourceError(f"{problem}. Earlier rows may have been written.")
+
+
+def encode(table: pa.Table, value_format: int, separator: str) -> Iterator[bytes]:
+    if not len(table):
+        return iter([])
+    if value_format == KafkaServer.ARROW:
+        return _arrow(table)
+    if value_format == KafkaServer.JSON:
+        rows = table.to_pylist()
+        return (json.dumps(row, ensure_ascii=False, default=_as_text).encode() for row in rows)
+    texts = [column.cast(pa.string()).fill_null("") for column in table.columns]
+    for name, text in zip(table.column_names, texts, strict=True):
+        clashing = text.filter(pc.match_substring(text, separator))
+        if len(clashing):
+            raise SourceError(
+                f"Column {name!r} holds {clashing[0].as_py()!r:.60}, which has the separator "
+                f"{separator!r} in it. Set another data_config.separator, or value_format: JSON."
+            )
+    return iter(pc.binary_join_element_wise(*texts, separator).cast(pa.binary()).to_pylist())
+
+
+def _as_text(value: Any) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def _arrow(table: pa.Table) -> Iterator[bytes]:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    if sink.tell() <= _ARROW_BYTES or len(table) == 1:
+        yield sink.getvalue().to_pybytes()
+    else:
+        step = max(len(table) * _ARROW_BYTES // sink.tell() * 9 // 10, 1)
+        for start in range(0, len(table), step):
+            yield from _arrow(table.slice(start, step))

@@ -1,0 +1,191 @@
+"""Delimited, JSON and Arrow values, read and written."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import easyrec_stream as es
+from easyrec_stream.cli import main
+from easyrec_stream.errors import BadRecordError, ConfigError, SourceError
+from easyrec_stream.inputs.kafka.json_values import JsonValues
+from easyrec_stream.inputs.kafka.writer import KafkaWriter
+from easyrec_stream.stream.checks import Checker
+from easyrec_stream.stream.schema import Schema
+from tests.support.kafka_jobs import (
+    BOUNDED,
+    FIELDS,
+    arrow_ids,
+    arrow_value,
+    config_text,
+    open_input,
+    tally,
+)
+
+LENIENT = "shuffle: false max_bad_record_ratio: 1"
+
+
+def rows_of(broker, topic, value_format, data=LENIENT):
+    with open_input(broker, topic, f"{BOUNDED} value_format: {value_format}", data) as source:
+        rows = [row for batch in source.batches() for row in batch.table.to_pylist()]
+        return [(row["id"], row["text"]) for row in rows], source.offset
+
+
+def test_delimited_values(broker, topic):
+    broker.put(topic, ['1,0,"点"\n击'.encode(), None, b"", b"1,2", b"1,x,y", b"1,3,\xff", b"0,4,"])
+    rows, offset = rows_of(broker, topic, "DELIMITED")
+    assert rows == [(0, '"点"\n击'), (4, "")]
+    assert tally(offset, "filtered") == {"tombstone": 1}
+    rejected = {"too few fields": 2, "not a valid INT64": 1, "invalid UTF-8": 1}
+    assert tally(offset, "rejected") == rejected
+
+
+def test_json_values(broker, topic):
+    good = [
+        b'{"label": 1, "id": 9007199254740993, "text": "a\\nb"}',
+        b'{"extra": {"deep": [1]}, "TEXT": 1.50, "Id": "2", "label": true}\n',
+        b'{\n "label": 1.0,\n "id": 3,\n "text": ["a", 7]\n}',
+        b'\xef\xbb\xbf{"label": 0, "id": null}',
+    ]
+    bad = {
+        b"{": "not valid JSON",
+        b"[1]": "not a JSON object",
+        b'{"text": "\xff"}': "invalid UTF-8",
+        b'{"id": 1}': "missing label",
+        b'{"label": 1, "text": {"a": 1}}': "nested JSON value",
+        b'{"label": 1, "text": ["a|b"]}': "list item holds the separator",
+    }
+    broker.put(topic, [*good[:2], *bad, None, *good[2:]])
+    rows, offset = rows_of(broker, topic, "JSON")
+    assert rows == [(9007199254740993, "a\nb"), (2, "1.50"), (3, "a|7"), (0, "")]
+    assert tally(offset, "rejected") == dict.fromkeys(bad.values(), 1)
+    assert tally(offset, "filtered") == {"tombstone": 1}
+
+
+def test_a_json_key_that_is_never_there_is_named(broker, topic, caplog):
+    broker.put(topic, [b'{"label": 1, "id": 1, "texts": "a"}'])
+    assert rows_of(broker, topic, "JSON")[0] == [(1, "")]
+    assert "no key 'text', so it counts as NULL. Did you mean 'texts'?" in caplog.text
+
+
+CONFIG = es.parse_config(
+    config_text(
+        "127.0.0.1:1", "any", fields=FIELDS + 'input_fields {input_name: "x" input_type: DOUBLE}'
+    )
+)
+SCHEMA = Schema(CONFIG, "train")
+USUAL = {"label": "1", "id": "5", "text": '"a"', "x": "0.5", "other": '{"k": [1]}'}
+CELLS = ["null", "true", "0", "-7", "1.0", "1.50", "1e2", "NaN", "9007199254740993", "9" * 30]
+CELLS += ['""', '"12"', '"2020-01-01"', '"\\ud800"', '"\\udc00"', '"\\u0000点"', "{}", '{"k": 1}']
+CELLS += ["[]", "[1, 2]", '["a", null]', '["a|b"]', "[[1]]", "[0.10]", "[true]"]
+CHANGES = st.dictionaries(
+    st.sampled_from([*USUAL, "ID", "Text"]), st.sampled_from(CELLS), max_size=2
+)
+ODD = st.sampled_from([b"", b"{}{}", b'{"other": {}', b"{}]}", b"null", b'{"id": 1, "id": 2}'])
+
+
+def as_json(cells):
+    return ("{" + ", ".join(f'"{key}": {cell}' for key, cell in cells.items()) + "}").encode()
+
+
+def outcome(parser, values):
+    (chunk,) = parser(values)
+    checked = Checker(CONFIG, "train", SCHEMA, "any", False).check(
+        chunk, np.arange(len(values)), None, 0
+    )
+    rows = zip(checked.codes, checked.table.to_pylist(), strict=True)
+    return ["dropped" if code else repr(row) for code, row in rows]
+
+
+@settings(max_examples=200)
+@given(CHANGES, st.lists(CHANGES | ODD, min_size=1, max_size=3), st.booleans())
+def test_a_json_row_does_not_depend_on_the_messages_around_it(usual, changes, alike):
+    first = as_json(USUAL | usual)
+    values = [c if isinstance(c, bytes) else as_json(USUAL | usual | c) for c in changes]
+    parser = JsonValues(SCHEMA, "any")
+    outcome(parser, values if alike else [first])
+    assert outcome(parser, values) == [outcome(JsonValues(SCHEMA, "any"), [v])[0] for v in values]
+
+
+def test_uniform_json_takes_the_quick_way():
+    parser, values = JsonValues(SCHEMA, "any"), [as_json(USUAL | {"text": "[1, 2]"})]
+    parser.parse(values, {})
+    assert parser.parse_quickly(values).to_pylist() == [
+        {"label": 1, "id": 5, "text": "1|2", "x": 0.5}
+    ]
+
+
+def test_arrow_columns_are_matched_by_name(broker, topic):
+    reordered = {
+        "new": [0.5],
+        "TEXT": pa.array(["b"]).dictionary_encode(),
+        "id": ["2"],
+        "label": [1.0],
+    }
+    broker.put(
+        topic,
+        [
+            arrow_ids([0, 1]),
+            arrow_value(reordered, metadata={"writer": "flink"}),
+            b"not arrow",
+            arrow_ids([98, 99])[:-40],
+            None,
+            arrow_ids([]),
+            arrow_value({"label": [1], "id": [3], "text": [[4, 5]]}, new=pa.ipc.new_file),
+            arrow_value({"label": [1, 1, 1], "id": [7, 8, 9]}),
+        ],
+    )
+    rows, offset = rows_of(broker, topic, "ARROW")
+    assert rows == [(0, "x"), (1, "x"), (2, "b"), (3, "4|5")]
+    assert tally(offset, "rejected") == {"not valid Arrow IPC": 2, "no column text": 3}
+    assert tally(offset, "filtered") == {"tombstone": 1, "empty message": 1}
+
+
+def test_a_missing_arrow_column_is_named(broker, topic):
+    broker.put(topic, [arrow_value({"label": [1], "id": [1], "txt": ["a"]})])
+    with pytest.raises(ConfigError, match=r"no column 'text'\. Did you mean 'txt'"):
+        rows_of(broker, topic, "ARROW")
+
+
+def test_an_arrow_column_dropped_upstream_stops_the_job(broker, topic):
+    broker.put(topic, [arrow_ids([0]), arrow_value({"label": [1] * 5000, "id": range(5000)})])
+    with pytest.raises(BadRecordError, match="no column text"):
+        rows_of(broker, topic, "ARROW", data="")
+
+
+@pytest.mark.parametrize("value_format", ["DELIMITED", "JSON", "ARROW"])
+def test_produce_writes_what_is_read_back(broker, tmp_path, value_format):
+    topic = f"produced-{value_format}"
+    config = tmp_path / "job.config"
+    config.write_text(config_text(broker.server, topic, f"value_format: {value_format}"))
+    (tmp_path / "rows.csv").write_text("text,id,label\n点击,0,1\n,1,0\nc,2,1\n")
+    assert main(["produce", str(config), str(tmp_path / "rows.csv"), "--shards", "2"]) == 0
+    rows, offset = rows_of(broker, topic, value_format)
+    assert sorted(rows) == [(0, "点击"), (1, ""), (2, "c")]
+    assert json.loads(offset).keys() == {"0", "1"}
+
+
+def writer_for(broker, topic, value_format):
+    text = config_text(broker.server, topic, f"value_format: {value_format}")
+    return KafkaWriter(es.parse_config(text).kafka_train_input)
+
+
+def test_a_large_table_is_cut_to_fit_arrow_messages(broker, topic):
+    table = pa.table({"label": [1] * 30, "id": range(30), "text": ["x" * 100_000] * 30})
+    with writer_for(broker, topic, "ARROW") as writer:
+        writer.write(table, "0")
+    assert [id for id, _ in rows_of(broker, topic, "ARROW")[0]] == list(range(30))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("a,b", "has the separator ','"), ("x" * 2**21, "TOO_LARGE")], ids=[0, 1]
+)
+def test_a_row_that_cannot_be_written_is_an_error(broker, topic, text, message):
+    with (
+        writer_for(broker, topic, "DELIMITED") as writer,
+        pytest.raises(SourceError, match=message),
+    ):
+        writer.write(pa.table({"label": [1], "id": [1], "text": [text]}), "0")
