@@ -29,6 +29,10 @@ _ATTRIBUTES = [
 _DAMAGE = (EOFError, LookupError, OverflowError, ValueError)
 
 
+class MisfitError(WireError):
+    """The rows are damaged, or have another schema."""
+
+
 def split_rows(batch: StoredBatch, schema: Schema) -> tuple[int, list[dict[str, Any]]]:
     """How many of the schema's columns the rows have, and the rows."""
     if batch.column_count is not None:
@@ -49,7 +53,7 @@ def split_rows(batch: StoredBatch, schema: Schema) -> tuple[int, list[dict[str, 
             continue
         if stream.tell() == size and len(rows) == batch.row_count:
             return count, rows
-    raise WireError("its Avro rows do not fit the topic's schema")
+    raise MisfitError("its Avro rows do not fit the topic's schema")
 
 
 def read_columns(

@@ -12,10 +12,14 @@ from easyrec_stream.inputs.datahub.batches import StoredBatch, open_batch
 from easyrec_stream.inputs.datahub.layout import Layout
 from easyrec_stream.inputs.datahub.schema import Schema, places
 from easyrec_stream.inputs.datahub.spelling import spell
-from easyrec_stream.inputs.datahub.wire import WireError
+from easyrec_stream.inputs.datahub.wire import TooLargeError, WireError
 from easyrec_stream.stream.chunk import Fault
 
 _DAMAGED = "damaged batch"
+_REASONS: dict[type, str] = {
+    TooLargeError: "batch too large",
+    avro_rows.MisfitError: "batch does not fit the schema",
+}
 _CHUNK_ROWS = 2048
 _CHUNK_BYTES = 4 << 20
 
@@ -56,7 +60,7 @@ class BatchDecoder:
                 self._add_binary(batch, layout, fresh)
         except WireError as error:
             count = 1
-            self.faults[self._rows] = Fault(_DAMAGED, f"{error}: ".encode() + data)
+            self.faults[self._rows] = Fault(_REASONS.get(type(error), _DAMAGED), data)
             self._bytes += len(data)
         self.row_counts.append(count)
         self._rows += count
@@ -76,11 +80,12 @@ class BatchDecoder:
 
     def _add_avro(self, batch: StoredBatch, data: bytes, layout: Layout, fresh: bool) -> None:
         schema = _schema(layout, batch.schema_version, batch.column_count or 0, fresh)
-        count, rows = 0, [data] + [b""] * (batch.row_count - 1)
+        count = 0
+        rows: list[Any] = [data] + [b""] * (batch.row_count - 1)
         if schema:
             try:
-                count, rows = avro_rows.split_rows(batch, schema)  # type: ignore[assignment]
-            except WireError:
+                count, rows = avro_rows.split_rows(batch, schema)
+            except avro_rows.MisfitError:
                 if fresh:
                     raise
                 raise SchemaMismatchError from None

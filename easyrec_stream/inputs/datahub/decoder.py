@@ -145,5 +145,8 @@ def _bytes(value: Any) -> bytes | None:
     if value is None or isinstance(value, bytes):
         return value
     text = value if isinstance(value, str) else json.dumps(value)
-    # Half a surrogate pair comes out as invalid UTF-8, which the base class rejects.
-    return text.encode(errors="surrogatepass")
+    # Either way, half a surrogate pair comes out as invalid UTF-8, which the base class rejects.
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeError:
+        return text.encode(errors="surrogatepass")

@@ -1,0 +1,35 @@
+"""Decoding without a server."""
+
+import numpy as np
+import pyarrow as pa
+
+from easyrec_stream.inputs.datahub.decoder import decode
+from easyrec_stream.inputs.datahub.layout import Layout
+from easyrec_stream.inputs.datahub.pages import Page
+from easyrec_stream.inputs.datahub.schema import BLOB_SCHEMA, Column, Description, Wanted
+
+
+def layout_of(types):
+    """Every column is wanted as text. None makes a BLOB topic."""
+    schema = tuple(Column(f"f{i}", kind) for i, kind in enumerate(types)) if types else BLOB_SCHEMA
+    return Layout(Description(not types, schema), {}, [Wanted(column.name) for column in schema])
+
+
+def page_of(protocol, records):
+    numbers = np.arange(len(records))
+    return Page(protocol, records, numbers, numbers, "next")
+
+
+def decoded(page, types):
+    """Each row's sequence, and its values or else the reason of its fault."""
+    layout = layout_of(types)
+    result = []
+    for chunk in decode(page, layout, lambda: layout):
+        table = chunk.rows if types else pa.table({"blob": chunk.rows})
+        table.validate(full=True)
+        for place, (sequence, row) in enumerate(
+            zip(chunk.sequences, table.to_pylist(), strict=True)
+        ):
+            fault = chunk.faults.get(place)
+            result.append((sequence, fault.reason if fault else list(row.values())))
+    return result
