@@ -7,10 +7,13 @@ import time
 
 from easyrec_stream.cli.options import (
     add_config_arguments,
-    config_from,
+    edited_config,
     positive_count,
     positive_number,
 )
+from easyrec_stream.config.problems import config_error, located
+from easyrec_stream.config.scope import Scope
+from easyrec_stream.config.validate import problems
 from easyrec_stream.produce import Producer
 
 
@@ -44,7 +47,11 @@ def run(args: argparse.Namespace) -> int:
     if args.config is None and args.pipeline_config_path is None:
         print("error: Name the config and then the file: produce CONFIG FILE.", file=sys.stderr)
         return 2
-    producer = Producer(config_from(args, "read", args.mode), args.file, args.mode, args.separator)
+    config = edited_config(args)
+    # Without validate's warnings: the settings for files apply here, whatever the source.
+    if found := problems(Scope(config, "read", args.mode)):
+        raise config_error(located(config, found))
+    producer = Producer(config, args.file, args.mode, args.separator)
     total = producer.survey(args.skip_bad_rows)
     live = sys.stderr.isatty()
     began = shown = time.monotonic()

@@ -111,6 +111,20 @@ def test_without_a_header_cells_go_by_order_and_are_kept_as_they_are(load):
     assert rows == [(1, " a ", 2), (0, "", 0), (0, '5" nail', 1), (1, 'x,\n"y"', 3)]
 
 
+@pytest.mark.parametrize(
+    ("data", "ids", "warning"),
+    [
+        ("1,22.0,1\n0,,1\n", ["22.0", ""], "'user_id' is '22.0'. A STRING field keeps the .0"),
+        ("1, a, 1\n0, b, 1\n", [" a", " b"], "a space follows each separator"),
+        ('1,a,1\n0,b,"1,5"\n', ["a"], "data_config.decimal_separator"),
+    ],
+)
+def test_a_doubtful_spelling_gets_one_warning(load, caplog, data, ids, warning):
+    rows, _ = load(data, f"{TOLERANT} num_epochs: 2")
+    assert [row[1] for row in rows] == ids * 2
+    assert caplog.text.count(warning) == 1
+
+
 def test_zlib_is_read_where_it_is_declared(load):
     assert load(zlib.compress(CLEAN.encode()), 'data_compression_type: "ZLIB"')[0] == ROWS
 

@@ -7,7 +7,7 @@ import re
 import time
 import zlib
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -66,6 +66,7 @@ class FileInput(Input):
         self.repeatable = not self.endless
         self.interleave = _SHUFFLED_SHARDS if data.shuffle and self.mode == "train" else 1
         self._files: dict[str, _File] = {}
+        self._warned: set[Hashable] = set()
         self._parts: dict[str, Part] = {}
         self._landing: dict[str, tuple[tuple[int, int], float]] = {}
 
@@ -102,8 +103,10 @@ class FileInput(Input):
     def list_shards(self) -> Sequence[Shard]:
         shards: list[Shard] = []
         found = self._paths.find(may_be_empty=self.endless)
-        if len(dict(found)) < len(found) and not self._files:
-            log.warning("The input path names some files twice; each is read once an epoch.")
+        if len(dict(found)) < len(found):
+            self.warn_once(
+                "twice", "The input path names some files twice; each is read once an epoch."
+            )
         for name, path in dict(found).items():
             try:
                 file = self._files.get(path) or self._admit(name, path)
@@ -137,6 +140,12 @@ class FileInput(Input):
             self._check_unchanged(part.path)
         except OSError as error:
             raise _unreadable(part.path, error) from error
+
+    def warn_once(self, kind: Hashable, message: str) -> None:
+        """The files of a folder are alike, and each is read many times."""
+        if kind not in self._warned:
+            self._warned.add(kind)
+            log.warning("%s", message)
 
     def damage(self, path: str, sequence: int, loss: str, cause: object) -> Chunk:
         """One reject that stands for records which cannot be told apart any more."""

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from easyrec_stream.config.fields import feature_configs
 from easyrec_stream.errors import ConfigError
 from easyrec_stream.inputs.files.base import FileInput, Part
 from easyrec_stream.inputs.files.content import DAMAGE
@@ -17,6 +18,19 @@ from easyrec_stream.inputs.files.csv_text import TextFile
 from easyrec_stream.stream.chunk import Chunk, Fault, Int64s
 
 _DECIMAL_COMMA = r"^\s*[-+]?[0-9.]*,[0-9]+([eE][-+]?[0-9]+)?\s*$"
+_HABIT_SHARE = 0.01
+_COMMA_ADVICE = (
+    'If the comma marks decimals, set data_config.decimal_separator to ","; '
+    "if thousands, save the file without them."
+)
+_ENCODING_ADVICE = (
+    "That is not UTF-8: set data_config.file_encoding to the file's encoding, "
+    'such as "gb18030" or "cp1252".'
+)
+_POINT_ADVICE = (
+    "A STRING field keeps the .0, and so gives other ids than whole numbers would. "
+    "If that is not meant, make it INT64."
+)
 
 
 class CSVInput(FileInput):
@@ -29,6 +43,12 @@ class CSVInput(FileInput):
     def read_part(self, part: Part, sequence: int) -> Iterator[Chunk]:
         file = TextFile(part.path, self.config.data_config)
         layout = self.layout(file)
+        if layout.keeps_spaces:
+            self.warn_once(
+                "spaces",
+                f"In {part.path!r} a space follows each separator, and is kept in text values. "
+                "It is dropped in a file with a header.",
+            )
         following = 0
         try:
             for records in file.records(part, layout):
@@ -36,7 +56,7 @@ class CSVInput(FileInput):
                 if following > sequence:
                     chunk = self._chunk(_from_line(records, sequence), layout)
                     if first and not sequence:
-                        self._check_spelling(file, chunk)
+                        self._check_spelling(part.path, chunk)
                     if np.size(chunk.sequences):
                         yield chunk
         except DAMAGE as error:
@@ -85,27 +105,38 @@ class CSVInput(FileInput):
             faults.pop(row, None)
         return Chunk(pa.table(columns), lines, faults=faults, filtered=filtered)
 
-    def _check_spelling(self, file: TextFile, chunk: Chunk) -> None:
+    def _check_spelling(self, path: str, chunk: Chunk) -> None:
         """Names the setting when faults are the file's habit rather than a few bad records."""
-        data = self.config.data_config
-        assert isinstance(chunk.rows, pa.Table)
         lines = np.asarray(chunk.sequences)
-        allowed = data.max_bad_record_ratio * len(lines)
+        assert isinstance(chunk.rows, pa.Table)
         for name, column in zip(chunk.rows.column_names, chunk.rows.columns, strict=True):
-            if name in self.numbers and not data.HasField("decimal_separator"):
-                rows = _where(pc.match_substring_regex(column, _DECIMAL_COMMA))
-                if len(rows) > allowed:
-                    raise ConfigError(
-                        f"{file.path!r}, line {lines[rows[0]]}: {name!r} is "
-                        f"{column[rows[0]].as_py().decode()!r}. If the comma marks decimals, set "
-                        'data_config.decimal_separator to ","; if thousands, save the file without.'
-                    )
-            if not data.file_encoding and len(rows := _not_utf8(column)) > allowed:
-                raise ConfigError(
-                    f"{file.path!r}, line {lines[rows[0]]}: {name!r} is not {file.encoding.upper()}"
-                    f" text: {column[rows[0]].as_py()[:40]!r}. Set data_config.file_encoding to the"
-                    ' file\'s encoding, such as "gb18030" or "cp1252".'
-                )
+            for rows, advice, fatal in self._habits(name, column):
+                if len(rows) <= _HABIT_SHARE * len(lines):
+                    continue
+                value = column[rows[0]].as_py()[:40].decode(errors="backslashreplace")
+                message = f"{path!r}, line {lines[rows[0]]}: {name!r} is {value!r}. {advice}"
+                if fatal and len(rows) > self.config.data_config.max_bad_record_ratio * len(lines):
+                    raise ConfigError(message)
+                self.warn_once((name, advice), message)
+
+    def _habits(self, name: str, column: pa.ChunkedArray) -> Iterator[tuple[Int64s, str, bool]]:
+        """Rows that show a habit, what to do about it, and whether they will be rejected."""
+        data = self.config.data_config
+        if name in self.numbers and not data.HasField("decimal_separator"):
+            yield _where(pc.match_substring_regex(column, _DECIMAL_COMMA)), _COMMA_ADVICE, True
+        if not data.file_encoding:
+            yield _not_utf8(column), _ENCODING_ADVICE, True
+        if name not in self.numbers and name not in self._text_numbers:
+            pointed = pc.match_substring_regex(column, r"^-?[0-9]+\.0$")
+            if pc.all(pointed).as_py():
+                yield _where(pointed), _POINT_ADVICE, False
+
+    @cached_property
+    def _text_numbers(self) -> set[str]:
+        """The fields that are read as numbers later, whatever their type."""
+        data = self.config.data_config
+        raw = (f for f in feature_configs(self.config) if f.feature_type == f.RawFeature)
+        return {*data.label_fields, data.sample_weight, *(n for f in raw for n in f.input_names)}
 
 
 def _from_line(records: Records, line: int) -> Records:

@@ -2,7 +2,6 @@
 
 import codecs
 import itertools
-import logging
 import re
 from collections import Counter
 from collections.abc import Sequence, Set
@@ -12,8 +11,6 @@ from functools import cached_property
 from easyrec_stream.errors import ConfigError
 from easyrec_stream.inputs.files.columns import loose, require_columns, shortened
 from easyrec_stream.inputs.files.csv_records import Dialect
-
-log = logging.getLogger(__name__)
 
 _FIRST_ROWS = 200
 _SEPARATORS = ",\t;|\x01\x02\x03 "
@@ -49,6 +46,8 @@ class Layout:
     line: int
     #: Places beyond the named columns, left by a separator at the end of each line.
     spare: range
+    #: A space follows each separator, and stays in the cells.
+    keeps_spaces: bool
 
 
 def find_layout(path: str, head: bytes, wanted: Wanted) -> Layout:
@@ -81,15 +80,10 @@ def _layout(path: str, head: bytes, start: int, separator: str, wanted: Wanted) 
     if spaced:
         rows = _rows(head[start:], Dialect(separator, spaced))
     at = _header_row(rows, wanted)
-    header = None
+    header, keeps_spaces = None, spaced and at is None
     if at is None:
         if spaced:
             # EasyRec keeps them, and a model that it trained knows the ids with their spaces.
-            log.warning(
-                "In %r a space follows each separator, and is kept in text values. "
-                "It is dropped in a file with a header.",
-                path,
-            )
             spaced, rows = False, _rows(head[start:], Dialect(separator))
         places = _by_order(path, rows, wanted)
     else:
@@ -109,7 +103,13 @@ def _layout(path: str, head: bytes, start: int, separator: str, wanted: Wanted) 
             )
     line = head.count(b"\n", 0, start) + 1
     return Layout(
-        Dialect(separator, spaced, width), places, header, start, line, range(named, width)
+        Dialect(separator, spaced, width),
+        places,
+        header,
+        start,
+        line,
+        range(named, width),
+        keeps_spaces,
     )
 
 
