@@ -45,8 +45,8 @@ def find_checkpoint(path: str) -> str:
         prefix = re.sub(r"\.(index|meta|offset|json|data-\d+-of-\d+)$", "", path)
     if not storage.exists(f"{prefix}.index"):
         raise TrainingError(
-            f"There is no checkpoint at {prefix}: {prefix}.index is missing. Give a model_dir, or "
-            "the prefix of a checkpoint that is still kept."
+            f"{prefix} is neither a folder nor a checkpoint ({prefix}.index is missing). Give a "
+            "model_dir, or the prefix of a checkpoint that is still kept."
         )
     return prefix
 

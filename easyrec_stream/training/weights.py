@@ -47,7 +47,7 @@ class SavedWeights:
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
         with self._reading():
-            self._reader = tf.train.load_checkpoint(prefix)
+            self._reader = tf.compat.v1.train.NewCheckpointReader(prefix)
             shapes = self._reader.get_variable_to_shape_map()
         self.shapes: dict[str, tuple[int, ...]] = {k: tuple(v) for k, v in shapes.items()}
         if _VERSION not in self.shapes:

@@ -12,7 +12,6 @@ import time
 from pathlib import Path
 
 from easyrec_stream.errors import StreamError
-from easyrec_stream.training.checkpoints import find_checkpoint
 from easyrec_stream.training.status import read_status
 from tests.support.shared import ROOT
 
@@ -61,7 +60,7 @@ def read_counts(checkpoint):
 
     path = str(checkpoint)
     prefix = tf.train.latest_checkpoint(path) if os.path.isdir(path) else path
-    return tf.train.load_variable(find_checkpoint(prefix), "model/counts")
+    return tf.compat.v1.train.NewCheckpointReader(prefix).get_tensor("model/counts")
 
 
 def saved(model_dir, figure):
