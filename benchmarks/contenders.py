@@ -1,0 +1,73 @@
+"""This package, run as users run it."""
+
+import tempfile
+from itertools import islice
+from typing import Any
+
+import easyrec_stream as es
+from benchmarks.measure import Clock, Sample, drain
+from benchmarks.workloads import BATCH
+from easyrec_stream.training.observers import Observer
+
+DEEPFM = """
+    train_config {
+      optimizer_config {
+        adagrad_optimizer { learning_rate { constant_learning_rate { learning_rate: 0.01 } } }
+      }
+      save_checkpoints_steps: 0 log_step_count_steps: 100
+    }
+    model_config {
+      model_class: "DeepFM"
+      feature_groups { group_name: "wide" feature_names: ["n[1-13]", "c[1-26]"] wide_deep: WIDE }
+      feature_groups { group_name: "deep" feature_names: ["n[1-13]", "c[1-26]"] wide_deep: DEEP }
+      deepfm { dnn { hidden_units: [128, 64] } }
+    }
+"""
+# Long enough to use up what was read ahead while the model was being built.
+_WARM_UP_STEPS = 60
+
+
+def to_tensors(config: str) -> Sample:
+    with es.Input.from_config(es.parse_config(config)) as source:
+        return drain(source.dataset())
+
+
+def to_arrow(config: str) -> Sample:
+    with es.Input.from_config(es.parse_config(config)) as source:
+        clock = Clock()
+        return clock.sample(sum(map(len, source.batches())))
+
+
+def train_from_source(config: str, steps: int) -> Sample:
+    from easyrec_stream.training.job import train
+
+    class Timer(Observer):
+        def on_step(self, run: Any, table: Any, scores: Any) -> None:
+            if run.step == _WARM_UP_STEPS:
+                self.clock = Clock()
+            elif run.step == _WARM_UP_STEPS + steps:
+                self.sample = self.clock.sample(steps * BATCH)
+
+    timer, parsed = Timer(), es.parse_config(config)
+    parsed.train_config.num_steps = _WARM_UP_STEPS + steps
+    with tempfile.TemporaryDirectory() as parsed.model_dir:
+        train(parsed, observers=[timer])
+    return timer.sample
+
+
+def train_from_memory(config: str, steps: int) -> Sample:
+    import tensorflow as tf
+
+    from easyrec_stream.training.step import Learner, Step
+
+    parsed = es.parse_config(config)
+    learner = Learner(parsed)
+    step, pack = Step(learner), learner.network.parser.pack
+    with es.Input.from_config(parsed) as source:
+        tables = (batch.table for batch in islice(source.batches(), _WARM_UP_STEPS + steps))
+        batches = [list(map(tf.constant, pack(table))) for table in tables]
+    for number, batch in enumerate(batches):
+        if number == _WARM_UP_STEPS:
+            clock = Clock()
+        step(number, batch)
+    return clock.sample(steps * BATCH)

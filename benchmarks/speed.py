@@ -1,0 +1,187 @@
+"""Runs each case beside its yardstick, in turns: python -m benchmarks.speed [CASE ...]"""
+
+import argparse
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow.parquet as pq
+from pyarrow import csv
+
+from benchmarks import contenders, yardsticks
+from benchmarks.measure import Sample, in_turns, spread
+from benchmarks.workloads import NARROW, SHUFFLE, WIDE, fill_topic, joined, served
+from easyrec_stream.localhub import LocalHub
+
+ROWS = 1_000_000
+
+
+class Target(NamedTuple):
+    name: str
+    ours: list[Sample]
+    yardstick: list[Sample]
+    must: float
+    goal: float
+
+    def report(self) -> bool:
+        """A goal below the must is one of cost, and is judged on CPU time."""
+        of_cost = self.goal < self.must
+        pairs = zip(self.ours, self.yardstick, strict=True)
+        ratio, least, most = spread(a[of_cost] / b[of_cost] for a, b in pairs)
+        met, aimed = (ratio <= x if of_cost else ratio >= x for x in (self.must, self.goal))
+        verdict = "goal reached" if aimed else "must reached" if met else "MISSED"
+        print(
+            f"  => {self.name}: {ratio:.2f}x ({least:.2f} to {most:.2f}); "
+            f"must {self.must:g}x, goal {self.goal:g}x: {verdict}",
+            flush=True,
+        )
+        return met
+
+
+def datahub(folder: Path, rounds: int) -> Iterator[Target]:
+    with LocalHub(folder) as hub:
+        fill_topic(hub, "rows", NARROW, 4, ROWS)
+    with served(folder) as endpoint:
+        config = NARROW.datahub_config(endpoint, "rows")
+        runs = {
+            "SDK baseline": partial(yardsticks.sdk_baseline, endpoint, "rows", NARROW, ROWS // 10),
+            "DataHubInput to tensors": partial(contenders.to_tensors, config),
+            "DataHubInput to Arrow": partial(contenders.to_arrow, config),
+        }
+        baseline, ours, _ = in_turns(runs, rounds).values()
+    yield Target("DataHub to tensors", ours, baseline, 8, 25)
+
+
+def delay(folder: Path, rounds: int) -> Iterator[Target]:
+    for name in ("near", "far"):
+        with LocalHub(folder / name) as hub:
+            fill_topic(hub, "rows", NARROW, 16, 2 * ROWS)
+    with served(folder / "near") as near, served(folder / "far", delay_ms=20) as far:
+        runs = {
+            name: partial(contenders.to_tensors, NARROW.datahub_config(endpoint, "rows"))
+            for name, endpoint in (("16 shards, no delay", near), ("16 shards, 20 ms", far))
+        }
+        undelayed, delayed = in_turns(runs, rounds).values()
+    yield Target("20 ms a request", delayed, undelayed, 0.8, 0.95)
+
+
+def wide(folder: Path, rounds: int) -> Iterator[Target]:
+    rows = ROWS // 10
+    with LocalHub(folder) as hub:
+        fill_topic(hub, "rows", WIDE, 4, rows)
+    with served(folder) as endpoint:
+        config = WIDE.datahub_config(endpoint, "rows")
+        runs = {
+            "SDK baseline and feature ops": partial(
+                yardsticks.sdk_baseline, endpoint, "rows", WIDE, rows // 2
+            ),
+            "DataHubInput to tensors": partial(contenders.to_tensors, config),
+        }
+        baseline, ours = in_turns(runs, rounds).values()
+    yield Target("200 columns", ours, baseline, 2, 10)
+
+
+def kafka(folder: Path, rounds: int) -> Iterator[Target]:
+    from tests.support.kafka import Broker
+
+    lines, partitions = joined(NARROW.table(50_000)), 4
+    with Broker(folder) as broker:
+        topic = broker.create_topic(partitions)
+        for turn in range(ROWS // len(lines)):
+            broker.put(topic, lines, turn % partitions)
+        source = f'kafka_train_input {{ server: "{broker.server}" topic: "{topic}" group: "bench"'
+        config = NARROW.config(
+            source + ' end_time: "now" }', r'input_type: KafkaInput separator: "\002"'
+        )
+        runs = {
+            "bare consume loop": partial(
+                yardsticks.bare_kafka, broker.server, topic, partitions, ROWS
+            ),
+            "KafkaInput to tensors": partial(contenders.to_tensors, config),
+        }
+        bare, ours = in_turns(runs, rounds).values()
+    yield Target("Kafka to tensors", ours, bare, 0.35, 0.8)
+
+
+def files(folder: Path, rounds: int) -> Iterator[Target]:
+    table, text, columns = NARROW.table(ROWS), folder / "rows.csv", folder / "rows.parquet"
+    csv.write_csv(table, text, csv.WriteOptions(include_header=False, quoting_style="none"))
+    pq.write_table(table, columns, row_group_size=100_000)
+    runs = {"TextLineDataset and decode_csv": partial(yardsticks.text_lines, str(text), NARROW)}
+    for kind, path in (("CSVInput", text), ("ParquetInput", columns)):
+        config = NARROW.config(f'train_input_path: "{path}"', f"input_type: {kind} num_epochs: 1")
+        runs[f"{kind} to tensors"] = partial(contenders.to_tensors, config)
+    lines, from_text, from_columns = in_turns(runs, rounds).values()
+    yield Target("CSV to tensors", from_text, lines, 0.8, 2)
+    yield Target("Parquet to tensors", from_columns, lines, 0.8, 2)
+
+
+def training(folder: Path, rounds: int) -> Iterator[Target]:
+    with LocalHub(folder) as hub:
+        fill_topic(hub, "rows", NARROW, 4, ROWS // 2)
+    with served(folder) as endpoint:
+        large, small = (
+            NARROW.datahub_config(endpoint, "rows", buckets=buckets, rest=contenders.DEEPFM)
+            for buckets in (100_000, 1000)
+        )
+        runs = {
+            "2.6 million rows, from memory": partial(contenders.train_from_memory, large, 300),
+            "2.6 million rows, from DataHub": partial(contenders.train_from_source, large, 300),
+            "26,000 rows, from DataHub": partial(contenders.train_from_source, small, 300),
+        }
+        in_memory, streamed, small_table = in_turns(runs, rounds).values()
+    yield Target("DeepFM from DataHub", streamed, in_memory, 0.7, 0.95)
+    yield Target("Table 100 times larger", streamed, small_table, 0.5, 0.9)
+
+
+def scaling(folder: Path, rounds: int) -> Iterator[Target]:
+    usual = ROWS // 2
+    cases = {
+        "usual": (4, usual, SHUFFLE),
+        "records": (4, 10 * usual, SHUFFLE),
+        "shards": (40, usual, SHUFFLE),
+        "shuffle": (4, usual, 10 * SHUFFLE),
+    }
+    with LocalHub(folder) as hub:
+        for topic, (shards, records, _) in cases.items():
+            fill_topic(hub, topic, NARROW, shards, records)
+    with served(folder) as endpoint:
+        runs = {
+            f"{shards} shards, {records:,}, {shuffle:,}": partial(
+                contenders.to_tensors,
+                NARROW.datahub_config(endpoint, topic, f"shuffle_buffer_size: {shuffle}"),
+            )
+            for topic, (shards, records, shuffle) in cases.items()
+        }
+        base, *larger = in_turns(runs, rounds).values()
+    for name, samples in zip(("records", "shards", "shuffle buffer"), larger, strict=True):
+        yield Target(f"CPU a row at ten times the {name}", samples, base, 1.3, 1.05)
+
+
+CASES: dict[str, Callable[[Path, int], Iterator[Target]]] = {
+    case.__name__: case for case in (datahub, delay, wide, kafka, files, training, scaling)
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}")
+    parser.add_argument("--rounds", type=int, default=5)
+    args = parser.parse_args()
+    if unknown := set(args.cases) - set(CASES):
+        parser.error(f"no such case: {', '.join(unknown)}")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    met = []
+    for name in args.cases or CASES:
+        print(name, flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            met += [target.report() for target in CASES[name](Path(folder), args.rounds)]
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,102 @@
+"""What a careful engineer would write without this package."""
+
+import queue
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import easyrec_stream as es
+from benchmarks.measure import Clock, Sample, drain
+from benchmarks.workloads import BATCH, PROJECT, SEPARATOR, Workload
+
+
+def sdk_baseline(endpoint: str, topic: str, workload: Workload, rows: int) -> Sample:
+    """pydatahub with protobuf and lz4, a thread a shard, whole batches into `decode_csv`.
+
+    It keeps no positions, does not shuffle and checks no rows.
+    """
+    import tensorflow as tf
+
+    from easyrec_stream.features.parser import FeatureParser
+
+    parser = FeatureParser(es.parse_config(workload.datahub_config(endpoint, topic)), "train")
+    names = [name for name in parser.fields if name != "label"]
+    defaults = [[0.0] if parser.fields[name] == tf.float32 else [""] for name in names]
+
+    def parse(labels: tf.Tensor, lines: tf.Tensor) -> Any:
+        columns = tf.io.decode_csv(lines, defaults, SEPARATOR, use_quote_delim=False)
+        fields = dict(zip(names, columns, strict=True))
+        if workload.tags or workload.sequences:
+            return parser.parse(fields | {"label": labels})
+        return fields, {"label": labels}
+
+    signature = tf.TensorSpec([None], tf.int32), tf.TensorSpec([None], tf.string)
+    dataset = tf.data.Dataset.from_generator(
+        lambda: _sdk_batches(endpoint, topic, rows), output_signature=signature
+    )
+    return drain(dataset.map(parse, tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE))
+
+
+def _sdk_batches(endpoint: str, topic: str, rows: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    from datahub import DataHub, DatahubProtocolType
+    from datahub.models import CursorType
+
+    def connect() -> DataHub:
+        protocol = DatahubProtocolType.PB
+        return DataHub("local", "local", endpoint, protocol_type=protocol, user_agent="benchmark")
+
+    def fetch(shard: str) -> None:
+        client, left = connect(), rows // len(shards)
+        cursor = client.get_cursor(PROJECT, topic, shard, CursorType.OLDEST).cursor
+        while left > 0:
+            reply = client.get_tuple_records(PROJECT, topic, shard, schema, cursor, 1000)
+            cursor, left = reply.next_cursor, left - reply.record_count
+            replies.put([record.values for record in reply.records])
+        replies.put(None)
+
+    schema = connect().get_topic(PROJECT, topic).record_schema
+    shards = [shard.shard_id for shard in connect().list_shard(PROJECT, topic).shards]
+    replies: queue.Queue[list[Any] | None] = queue.Queue(16)
+    for shard in shards:
+        threading.Thread(target=fetch, args=(shard,), daemon=True).start()
+    waiting, running = [], len(shards)
+    while running:
+        reply = replies.get()
+        running -= reply is None
+        waiting += reply or []
+        while len(waiting) >= BATCH or (waiting and not running):
+            labels, lines = zip(*waiting[:BATCH], strict=True)
+            del waiting[:BATCH]
+            yield np.array(labels, np.int32), np.array(lines, object)
+
+
+def bare_kafka(server: str, topic: str, partitions: int, rows: int) -> Sample:
+    """A `consume` loop that does not even look at the messages."""
+    from confluent_kafka import Consumer, TopicPartition
+
+    clock = Clock()
+    # With the default of a second, a full local queue stalls the loop.
+    settings = {"group.id": "benchmark", "enable.auto.commit": False, "fetch.queue.backoff.ms": 10}
+    consumer = Consumer({"bootstrap.servers": server, **settings})
+    consumer.assign([TopicPartition(topic, partition, 0) for partition in range(partitions)])
+    left = rows
+    while left:
+        left -= len(consumer.consume(min(left, 1000), 1.0))
+    sample = clock.sample(rows)
+    consumer.close()
+    return sample
+
+
+def text_lines(path: str, workload: Workload) -> Sample:
+    import tensorflow as tf
+
+    defaults = [[0]] + [[0.0]] * workload.numbers + [[""]] * workload.ids
+
+    def parse(lines: tf.Tensor) -> Any:
+        label, *fields = tf.io.decode_csv(lines, defaults)
+        return {f"f{number}": field for number, field in enumerate(fields)}, {"label": label}
+
+    lines = tf.data.TextLineDataset(path, buffer_size=1 << 22).batch(BATCH)
+    return drain(lines.map(parse, tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE))
