@@ -144,13 +144,19 @@ class Planner:
         return _EARLIEST if time_ms is None else Start("time", time_ms)
 
     def _resumed(self, shard: Shard, saved: Position) -> Position:
-        if saved.fingerprint and shard.fingerprint and saved.fingerprint != shard.fingerprint:
+        if not saved.fingerprint or shard.fingerprint in (None, saved.fingerprint):
+            return saved
+        if self._reader.repeatable:
             raise PositionError(
                 f"{shard.id} has changed since its position was saved, so it is unknown which of "
                 "its rows were trained on. Put the earlier content back and add new data under "
                 "a new name, or train into another model_dir."
             )
-        return saved
+        raise PositionError(
+            f"Shard {shard.id} of {self._reader.topic} is not the one whose position was saved: "
+            "the topic was deleted and created again, or its content has changed. Train into "
+            "another model_dir; --fine_tune_checkpoint with an offset_time keeps the weights."
+        )
 
     def _from_easyrec(self, shard: Shard, saved: Start | int) -> Position:
         if isinstance(saved, int):
