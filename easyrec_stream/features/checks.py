@@ -251,7 +251,7 @@ def _formula_check(feature: FeatureConfig) -> ValueCheck:
             name: cells.floats(cells.column(table, name), np.float64)
             for name in feature.input_names
         }
-        result = evaluate(formula, inputs, np, np.float64)
-        return np.broadcast_to(~np.isfinite(np.float32(result)), table.num_rows).copy()
+        result = evaluate(formula, inputs, np, partial(np.asarray, dtype=np.float64))
+        return np.broadcast_to(~np.isfinite(np.asarray(result, np.float32)), table.num_rows).copy()
 
     return ValueCheck(feature.input_names[0], "expression is not finite", flags)

@@ -6,6 +6,8 @@ import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+import pyarrow as pa
 import tensorflow as tf
 
 from easyrec_stream.features.parser import FeatureParser
@@ -18,37 +20,39 @@ if TYPE_CHECKING:
 _PREFETCH = 2
 # TensorFlow cannot interrupt Python, so on an idle stream its thread is let go this often.
 _IDLE_SECS = 0.25
+_BEFORE_FIRST, _END = -1, -2
 
 
 class _Prefetched:
-    """The batches taken from an input that no iterator has handed out yet.
+    """Numbers an input's batches, and keeps each until an iterator has handed it out.
 
-    An iterator that is dropped leaves its prefetched batches here for the next one.
+    So an iterator that is dropped leaves what it prefetched to the next one.
     """
 
     def __init__(self) -> None:
+        self._batches: Iterator[Batch] = iter(())
         self._waiting: dict[int, Batch] = {}
         self._numbers = itertools.count()
         self._offset = ""
         self._drawing = threading.Lock()
 
-    def numbered(self, source: "Input") -> Iterator[tuple[int, Batch]]:
+    def after(self, number: int, source: "Input") -> tuple[int, Batch | None]:
         with self._drawing:
-            if self._waiting and source.offset != self._offset:
-                self._waiting.clear()  # The input has been restored to another position.
-        batches, number = source.batches(idle_secs=_IDLE_SECS), -1
-        while True:
-            with self._drawing:
-                later = [entry for entry in self._waiting.copy().items() if entry[0] > number]
-                if later:
-                    number, batch = later[0]
-                elif (drawn := next(batches, None)) is not None:
-                    number, batch, self._offset = next(self._numbers), drawn, drawn.offset
-                    if len(batch):
-                        self._waiting[number] = batch
-                else:
-                    return
-            yield number, batch
+            if number == _BEFORE_FIRST:
+                if self._waiting and source.offset != self._offset:
+                    self._waiting.clear()  # The input has been restored to another position.
+                self._batches = source.batches(idle_secs=_IDLE_SECS)
+            if number == _END:
+                return _END, None
+            for later, waiting in self._waiting.copy().items():
+                if later > number:
+                    return later, waiting
+            if (batch := next(self._batches, None)) is None:
+                return _END, None
+            number, self._offset = next(self._numbers), batch.offset
+            if len(batch):
+                self._waiting[number] = batch
+            return number, batch
 
     def claim(self, number: int) -> bool:
         """True once for each batch that has rows."""
@@ -62,26 +66,33 @@ def make_dataset(source: "Input") -> tf.data.Dataset:
     """(features, labels) for each batch; features alone in "predict" mode."""
     parser = FeatureParser(source.config, source.mode)
     prefetched = _prefetched.setdefault(source, _Prefetched())
+    specs = (tf.TensorSpec([], tf.int64), tf.TensorSpec([], tf.string), *parser.signature)
+    no_rows = pa.table({name: [] for name in parser.fields})
     unconverted = tf.autograph.experimental.do_not_convert
 
-    def packed_batches() -> Iterator[tuple[Any, ...]]:
-        for number, batch in prefetched.numbered(source):
-            yield (number, batch.offset, *parser.pack(batch.table))
+    def draw(previous: np.ndarray) -> list[Any]:
+        number, batch = prefetched.after(int(previous), source)
+        offset, table = ("", no_rows) if batch is None else (batch.offset, batch.table)
+        values = [np.int64(number), offset.encode(), *parser.pack(table)]
+        return [np.array(value, object) if isinstance(value, bytes) else value for value in values]
 
     @unconverted
-    def parse(number: tf.Tensor, offset: tf.Tensor, *packed: tf.Tensor) -> Any:
+    def parse(previous: tf.Tensor, _: tf.Tensor) -> Any:
+        drawn = tf.numpy_function(draw, [previous], [spec.dtype for spec in specs])
+        number, offset, *packed = map(tf.ensure_shape, drawn, [spec.shape for spec in specs])
         features, labels = parser.parse(parser.unpack(*packed))
         features[DATA_OFFSET] = offset
-        return number, features if source.mode == "predict" else (features, labels)
+        return number, (number, features if source.mode == "predict" else (features, labels))
 
     @unconverted
     def claim(number: tf.Tensor, _: Any) -> tf.Tensor:
         return tf.reshape(tf.numpy_function(prefetched.claim, [number], tf.bool), [])
 
-    signature = (tf.TensorSpec([], tf.int64), tf.TensorSpec([], tf.string), *parser.signature)
-    dataset = tf.data.Dataset.from_generator(packed_batches, output_signature=signature)
+    # Not from_generator: recent ones retune the whole process's malloc, which slows every stage.
+    dataset = tf.data.Dataset.from_tensors(0).repeat().scan(np.int64(_BEFORE_FIRST), parse)
+    dataset = dataset.take_while(unconverted(lambda number, _: tf.not_equal(number, _END)))
     # Empty batches are dropped after the prefetch, whose thread must come back to be stopped.
-    dataset = dataset.map(parse).prefetch(_PREFETCH).filter(claim)
+    dataset = dataset.prefetch(_PREFETCH).filter(claim)
     dataset = dataset.map(unconverted(lambda _, element: element))
     options = tf.data.Options()
     options.experimental_optimization.inject_prefetch = False

@@ -66,9 +66,7 @@ class Packer:
             fields.update(zip(names, tf.unstack(array, len(names)), strict=True))
         if self._text:
             data, edges = packed[-2:]
-            starts, count = edges[:, :-1], len(self._text)
-            sizes = tf.unstack(edges[:, 1:] - starts, count)
-            # An op for each column: unstacking one matrix of strings would copy them all again.
-            for name, start, size in zip(self._text, tf.unstack(starts, count), sizes, strict=True):
-                fields[name] = tf.strings.substr(data, start, size)
+            cells = tf.strings.substr(data, edges[:, :-1], edges[:, 1:] - edges[:, :-1])
+            columns = tf.unstack(tf.ensure_shape(cells, [len(self._text), None]))
+            fields.update(zip(self._text, columns, strict=True))
         return fields

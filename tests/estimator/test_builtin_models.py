@@ -16,7 +16,7 @@ def test_every_kind_of_feature_trains_in_a_model_fn(tmp_path):
 
     def input_fn():
         parser = FeatureParser(config, "train")
-        dataset = tf.data.Dataset.from_tensors(parser.pack(table)).repeat(5)
+        dataset = tf.data.Dataset.from_tensors(parser.pack(table)).repeat()
         return dataset.map(lambda *packed: parser.parse(parser.unpack(*packed)))
 
     def model_fn(features, labels, mode):
@@ -31,7 +31,7 @@ def test_every_kind_of_feature_trains_in_a_model_fn(tmp_path):
         return tf.estimator.EstimatorSpec(mode, loss=loss, train_op=step)
 
     estimator = tf.estimator.Estimator(model_fn, str(tmp_path))
-    estimator.train(input_fn)
+    estimator.train(input_fn, steps=5)
     name = "input_layer_1/items/embedding_weights"
     first = tf.train.load_variable(str(tmp_path / "model.ckpt-0"), name)
     moved = np.any(estimator.get_variable_value(name) != first, axis=1)

@@ -120,4 +120,4 @@ def test_easyrec_samples_raise_no_false_problem():
         if config.model_config.model_class in MODEL_BLOCKS and not config.fg_json_path:
             refused |= dict.fromkeys(model_problems(config), path.stem)
     assert len(paths) == 44
-    assert [message.split()[0] for message in refused] == ["num_class"], refused
+    assert [message.split()[0] for message in refused] == ["din_towers", "ev_params", "num_class"]

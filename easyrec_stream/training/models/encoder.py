@@ -146,11 +146,8 @@ def _combine(
         return pool(
             vectors if weights is None else vectors * weights[:, None], rows, count, combiner
         )
-    if weights is None:
-        weights = tf.ones_like(rows, tf.float32)
-    else:
-        # As in EasyRec, weights below 0 are left out; they could cancel the divisor.
-        weights = tf.nn.relu(weights)
+    # As in EasyRec, weights below 0 are left out; they could cancel the divisor.
+    weights = tf.ones_like(rows, tf.float32) if weights is None else tf.nn.relu(weights)
     if combiner == "mean":
         divisors = pool(weights, rows, count, "sum")
     else:

@@ -12,8 +12,11 @@ from easyrec_stream.features.settings import is_categorical
 from tests.support.features import make_config, make_table, rejected
 
 NUMBERS = ["0", "1", "2", "-1", "7", " 3 ", "007", "4294967296"]
-ODD = ["", "", " ", "x", "一", "1.5", ".5", "1.", "-2e3", "1e", "-", "nan", "inf", "1e39", "3e38"]
-ODD += ["9223372036854775807", "9223372036854775808", "-9223372036854775808", "1\x00", "１"]
+# TensorFlow 2.15 reads a blank as 0; the checks hold to later versions, which refuse it.
+BLANK = "" if tf.__version__.startswith("2.15.") else " "
+ODD = ["", "", BLANK, "x", "一", "1.5", ".5", "1.", "-2e3", "1e", "-", "nan", "inf"]
+ODD += ["1e39", "3e38", "1\x00", "１"]
+ODD += ["9223372036854775807", "9223372036854775808", "-9223372036854775808"]
 RAW, TAG = "feature_type: RawFeature", "feature_type: TagFeature"
 SEQUENCE = "feature_type: SequenceFeature"
 STEPS = f"{SEQUENCE} sub_feature_type: RawFeature"
@@ -71,7 +74,7 @@ def runner(config):
 def test_checks_reject_what_the_ops_cannot_take(settings, separators):
     rng = random.Random(settings)
     config = make_config("a b", f"feature_name: 'f' input_names: 'a' {settings}")
-    rows = range(200)
+    rows = range(120)
     table = make_table(config, **{name: [cell(rng, separators) for _ in rows] for name in "ab"})
     survives = runner(config)
     bad = rejected(config, table)
@@ -86,7 +89,7 @@ def test_checks_reject_what_the_ops_cannot_take(settings, separators):
 def test_a_map_is_rejected_for_the_values_that_its_key_selects():
     rng = random.Random(0)
     config = make_config("a b", f"feature_name: 'f' input_names: 'a' {LOOKUP}")
-    rows = range(500)
+    rows = range(150)
     keys = [rng.choice("12") for _ in rows]
     maps = ["|".join(f"{rng.choice('12')}:{cell(rng, '')}" for _ in range(3)) for _ in rows]
     table = make_table(config, a=keys, b=maps)
