@@ -68,6 +68,32 @@ def test_a_fault_in_any_request_is_retried(hub, fault, protocol):
     assert [each.hits for each in faults] == [2, 2, 2, 2, 1]
 
 
+def test_resharded_shards_are_read_through_heavy_throttling(hub):
+    hub.quirks.max_read_records = 10
+    put_ids(hub, range(30))
+    hub.merge(*TOPIC, *hub.split(*TOPIC, 0))
+    put_ids(hub, range(30, 60))
+    hub.inject("throttle", rate=0.3)
+    with reader(hub, 'offset_time: "1700000000"') as source:
+        assert take_ids(source.batches(), 60) == list(range(60))
+
+
+def test_a_service_that_knows_no_registry(hub):
+    hub.quirks.report_topic_extras = False
+    put_ids(hub, range(3))
+    fault = hub.inject("error", "schema", rate=1)
+    assert read_ids(hub) == [0, 1, 2]
+    assert fault.hits
+
+
+def test_lag_is_known_on_an_idle_topic(hub):
+    put_ids(hub, range(5))
+    with reader(hub, 'offset_time: "latest"') as source:
+        next(source.batches(0.01))
+        wait_until(lambda: source.progress()["0"].lag_records == 0)
+        assert source.progress()["0"].rows_read == 0
+
+
 def test_a_timeout_is_retried(hub):
     put_ids(hub, range(5))
     fault = hub.inject("delay", "read", secs=30)
@@ -191,6 +217,9 @@ def test_a_redirect_is_not_followed(hub):
     [
         (http(502, b"<html>Bad gateway</html>"), True, "HTTP 502"),
         (http(404, b"<html>Not found</html>"), False, "is a DataHub service"),
+        (http(400, b'{"Error\xff', "x-datahub-request-id: 1"), True, "HTTP 400"),
+        (http(400, b'{"ErrorCode": "SeekOutOfRangd"}', "x-datahub-request-id: 1"), True, "Seek"),
+        (http(403, b'{"ErrorCode": "BadKey"}', "x-datahub-request-id: 1"), False, "Check akId"),
         (http(200, b"[" * 5000), True, "not a JSON object"),
         (http(200, b'{"RecordType": 5}'), True, "damaged"),
         (http(200, b"x", "Content-Encoding: lz4"), True, "does not give its size"),
@@ -207,7 +236,7 @@ def test_a_redirect_is_not_followed(hub):
             "clock",
         ),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_odd_replies(reply, transient, message):
     with answering(reply) as endpoint, pytest.raises(SourceError, match=message) as caught:

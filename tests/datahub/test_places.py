@@ -134,9 +134,9 @@ def test_a_checkpoint_wins_over_the_configured_start(hub, tmp_path):
 
 def test_a_failing_time_lookup_never_falls_back_to_the_earliest(hub):
     put_timed(hub)
-    fault = hub.inject("error", "cursor", after=1, count=3)
+    fault = hub.inject("error", "cursor", after=1, count=6)
     assert read_ids(hub, f'offset_time: "{T0 + 7000}" {NOW}') == [7, 8, 9]
-    assert fault.hits == 3
+    assert fault.hits == 6
 
 
 @pytest.mark.parametrize("gone", [4, 10])
@@ -182,9 +182,11 @@ def test_a_cursor_that_lapses_before_its_record_is_replaced():
 
 def test_a_position_beyond_the_end_is_not_taken_for_expiry(quirky):
     put_ids(quirky, range(3))
-    with pytest.raises(SourceError, match="beyond its end at 3") as caught:
-        with reader(quirky, f'offset_info: "{{\\"0\\": 50}}" {SKIP}') as source:
-            next(source.batches())
+    with (
+        reader(quirky, offset_info({"0": 50}).replace(NOW, SKIP)) as source,
+        pytest.raises(SourceError, match="beyond its end at 3") as caught,
+    ):
+        next(source.batches())
     assert not isinstance(caught.value, ExpiredError)
 
 
@@ -194,7 +196,7 @@ def test_a_recreated_topic_is_refused_even_when_it_has_outgrown_the_position(hub
     with LocalHub(clock=lambda: time.time() + 60) as later:
         later.create_topic(*TOPIC, SCHEMA)
         put_ids(later, range(10))
-        with pytest.raises(PositionError):
+        with pytest.raises(PositionError, match="created again"):
             read_ids(later, offset=offset)
 
 

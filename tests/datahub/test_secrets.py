@@ -38,7 +38,7 @@ def leaks(text):
 def test_keys_from_the_environment_stay_out_of_logs_and_offsets(guarded, environment, caplog):
     caplog.set_level(logging.DEBUG, "datahub.account")
     caplog.set_level(logging.DEBUG)
-    guarded.inject("throttle", "read")
+    guarded.inject("throttle", "topic")
     rows, offset = read_rows(guarded, **NO_KEYS)
     assert len(rows) == 3
     assert "LimitExceeded" in caplog.text
@@ -69,7 +69,7 @@ def test_an_expired_token_is_named_but_not_shown(guarded, environment):
 
 
 def test_a_server_that_echoes_keys(guarded):
-    guarded.inject("error", code=f"{ID} {SECRET}\x1b[2J {TOKEN}", status=400)
+    guarded.inject("error", code=f"{ID} {SECRET}\x1b[2J {TOKEN}", status=403)
     with pytest.raises(SourceError, match=r"\*\*\*") as caught:
         read_ids(guarded, security_token=TOKEN)
     assert not leaks(str(caught.value))

@@ -118,15 +118,15 @@ def test_a_shard_that_vanishes_under_a_slow_reader(hub, code, setting):
 
 
 def test_a_shard_that_vanishes_before_its_end_was_heard_of(hub):
-    put_ids(hub, range(3))
-    with reader(hub, "") as source:
-        chunks = source.read(Shard("0"), 0)
-        next(chunks)
+    hub.quirks.report_latest, hub.quirks.max_read_records = False, 20
+    put_ids(hub, range(5000))
+    with reader(hub, "", data="buffer_size_mb: 0.01") as source:
+        batches = source.batches()
+        take_ids(batches, 1)
         hub.split(*TOPIC, 0)
-        source.list_shards()
         hub.expire(*TOPIC, 0, vanish=True)
-        with pytest.raises(SourceError, match=r"gone .* from sequence 3 on .* SKIP_TO_OLDEST"):
-            next(chunks)
+        with pytest.raises(SourceError, match=r"gone .* are lost.* SKIP_TO_OLDEST"):
+            list(batches)
 
 
 def test_a_refusal_by_an_active_shard_is_not_its_end(hub):

@@ -167,7 +167,9 @@ def test_schema_versions_are_matched_by_name(empty_hub, way, announced):
     assert rejected(batch.offset) == {"unrelated schema version": 2, "unknown schema version": 1}
 
 
-def test_one_batch_may_mix_versions(empty_hub):
+@pytest.mark.parametrize("announced", [True, False])
+def test_one_batch_may_mix_versions(empty_hub, announced):
+    empty_hub.quirks.report_topic_extras, empty_hub.quirks.cross_protocol = announced, "convert"
     empty_hub.create_topic(*TOPIC, SCHEMA, schema_registry=True)
     empty_hub.register_schema(*TOPIC, dict(reversed(SCHEMA.items())))
     rows = [[i, 1, f"item number {i}"] for i in range(5)]

@@ -16,6 +16,7 @@ def test_creates_what_is_absent_and_the_sdk_reads_it(empty_hub):
     with TopicWriter(server(empty_hub)) as writer:
         assert writer.create(SCHEMA)
         assert not writer.create(SCHEMA)
+        assert writer.write(table([])) == []
         assert writer.write(pa.table({"ITEM": items, "id": range(5)})) == []
     stored = [list(record.values) for record in oldest_records(sdk(empty_hub, "JSON"))]
     assert stored == [[i, None, item] for i, item in enumerate(items)]

@@ -25,8 +25,11 @@ _PASSING = {"LimitExceeded", "InternalServerError", "ServiceUnavailable", "Servi
 # The HTTP status of most codes is not documented, so a known code overrules it.
 _LASTING = _NOT_FOUND | {
     "InvalidCursor",
+    "InvalidOperation",
     "InvalidParameter",
+    "InvalidSchema",
     "InvalidShardOperation",
+    "InvalidUriSpec",
     "MalformedRecord",
     "NoPermission",
     "OperationDenied",
@@ -148,12 +151,18 @@ class Client:
                 return BusyError(message, code)
         if code == "LimitExceeded" or (status == 429 and code not in _LASTING):
             return BusyError(message, code)
-        if code in _PASSING or (code not in _LASTING and (status >= 500 or status == 408)):
+        # DataHub's own reply with a code that we do not know may just have been damaged on the way.
+        unclear = bool(request_id) and status >= 400 and status not in (401, 403)
+        if code in _PASSING or (
+            code not in _LASTING and (status >= 500 or status == 408 or unclear)
+        ):
             return TransientError(message)
         return RefusedError(f"{message} {self._advice(code, response)}".strip(), code)
 
     def _advice(self, code: str, response: Response) -> str:
-        if code == "Unauthorized":
+        if code == "Unauthorized" or (
+            code and code not in _LASTING and response.status in (401, 403)
+        ):
             return f"Check {Credentials.find(self._source).origin}.{_clock_advice(response)}"
         if code in ("NoPermission", "OperationDenied"):
             origin = Credentials.find(self._source).origin

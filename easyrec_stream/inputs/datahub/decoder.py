@@ -17,7 +17,6 @@ from easyrec_stream.inputs.datahub.batch_decoder import BatchDecoder, SchemaMism
 from easyrec_stream.inputs.datahub.batches import is_batch
 from easyrec_stream.inputs.datahub.layout import Layout
 from easyrec_stream.inputs.datahub.pages import Page
-from easyrec_stream.inputs.datahub.schema import Schema, places
 from easyrec_stream.inputs.datahub.spelling import respell
 from easyrec_stream.stream.chunk import Chunk, Fault, Int64s
 
@@ -47,8 +46,7 @@ def _runs(flags: list[bool]) -> Iterator[tuple[bool, slice]]:
 
 
 def _decode_records(page: Page, layout: Layout, refresh: Callable[[], Layout]) -> Iterator[Chunk]:
-    schema = unversioned_schema(layout)
-    found = [place for place in places(schema, layout.wanted) if place is not None]
+    found, types = zip(*unversioned_columns(layout), strict=True)
     malformed: list[int] = []
     if page.protocol == "JSON":
         first, *texts = _json_columns(page.records, [0, *found], layout.description.blob, malformed)
@@ -65,21 +63,20 @@ def _decode_records(page: Page, layout: Layout, refresh: Callable[[], Layout]) -
                     yield from _decode_records(page[part], layout, refresh)
             return
     columns = [
-        respell(text, schema[place].type, column.input_type)
-        for text, place, column in zip(texts, found, layout.wanted, strict=True)
+        respell(text, kind, column.input_type)
+        for text, kind, column in zip(texts, types, layout.wanted, strict=True)
     ]
     faults = {row: Fault(_MALFORMED, _bytes(page.records[row]) or b"") for row in malformed}
     yield _chunk(page, layout, columns, page.sequences, page.times, faults)
 
 
-def unversioned_schema(layout: Layout) -> Schema:
-    schema = layout.unversioned_schema()
-    if schema is None:
+def unversioned_columns(layout: Layout) -> list[tuple[int, str]]:
+    if layout.unversioned is None:
         raise ConfigError(
             "The topic's schema versions keep the config's columns in different places, and only "
             "the batch protocol tells a record's version. Set protocol to BATCH."
         )
-    return schema
+    return layout.unversioned
 
 
 def _decode_batches(page: Page, layout: Layout, refresh: Callable[[], Layout]) -> Iterator[Chunk]:

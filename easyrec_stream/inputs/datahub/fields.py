@@ -13,6 +13,11 @@ from easyrec_stream.stream.chunk import Int64s
 
 _TAG = 0x0A  # Field 1, length-delimited: both Data.fields and Field.value.
 _PADDING = bytes(16)
+# The first four bytes of a short field, as a function of its size: tag, size - 2, tag, size - 4.
+_HEAD_PER_BYTE = np.uint32(1 << 8 | 1 << 24)
+_HEAD_BASE = np.uint32((_TAG - (2 << 8) + (_TAG << 16) - (4 << 24)) % 2**32)
+
+_Bytes = npt.NDArray[np.uint8]
 
 
 def read_columns(
@@ -70,54 +75,64 @@ def walk_columns(records: list[bytes], places: Sequence[int]) -> list[pa.Array] 
     """
     joined = b"".join([*records, _PADDING])
     data = np.frombuffer(joined, np.uint8)
-    after_tag = data[1:]
-    sizes = np.fromiter(map(len, records), np.int64, len(records))
-    record_ends = sizes.cumsum()
+    # The four bytes from each place on. For a short value: tag, length, tag, length.
+    words = np.ndarray(len(joined) - 3, "<u4", joined, strides=1)
+    record_sizes = np.fromiter(map(len, records), np.int64, len(records))
+    record_ends = record_sizes.cumsum()
 
     # bounds[i] is where field i begins in each record, or the record's end if it has none.
-    bounds = np.empty((places[-1] + 2, len(records)), np.int64)
-    bounds[0] = record_ends - sizes
-    for place in range(places[-1] + 1):
-        at = bounds[place]
-        length, width = _varints(after_tag, at)
-        length += at
-        length += width + 1
-        np.minimum(length, record_ends, out=bounds[place + 1])
-    if ((data.take(bounds[:-1]) != _TAG) & (bounds[:-1] < record_ends)).any():
-        return None
+    bounds = np.empty((places[-1] + 2, len(records)), np.int32)
+    heads = np.empty((places[-1] + 1, len(records)), "<u4")
+    tags, lengths = (heads.view(np.uint8)[:, byte::4] for byte in (0, 1))
+    bounds[0] = at = record_ends - record_sizes
+    for place in range(len(heads)):
+        heads[place] = words[at]
+        at += 2
+        length = lengths[place].astype(np.int64)
+        at += length if length.max() < 0x80 else sum(_varints(data, at - 1)) - 1
+        bounds[place + 1] = np.minimum(at, record_ends, out=at)
 
-    if len(places) == len(bounds) - 1:
-        begins, ends = bounds[:-1], bounds[1:]
-    else:
-        begins, ends = bounds[places], bounds[np.add(places, 1)]
-    length, width = _varints(after_tag, begins)
-    bodies = begins + (width + 1)
-    exists = begins < ends
-    present = exists & (length > 0)
-    value_length, value_width = _varints(after_tag, bodies)
-    starts = bodies + (value_width + 1)
-    # A field must fit its record, and be nothing but one value.
-    odd = (data.take(bodies) != _TAG) | (starts + value_length != ends)
-    if (odd & present).any() or ((bodies + length != ends) & exists).any():
-        return None
-    return cut(joined, np.minimum(starts, ends, out=starts), ends, present)
+    begins, ends = bounds[:-1], bounds[1:]
+    if len(places) < len(heads):
+        if ((tags != _TAG) & (begins < ends)).any():
+            return None
+        begins, ends, heads = begins[places], ends[places], heads[places]
+    sizes = (ends - begins).view(np.uint32)
+    present = sizes >= 4
+    starts = np.minimum(begins + 4, ends)
+    short = present & (sizes < 2 + 0x80) & (heads == sizes * _HEAD_PER_BYTE + _HEAD_BASE)
+    null = (sizes == 2) & (heads.astype(np.uint16) == _TAG)
+    others = np.flatnonzero(~(short | null | (sizes == 0)))
+    if len(others):
+        found = _long_values(data, begins.ravel()[others].astype(np.int64), ends.ravel()[others])
+        if found is None:
+            return None
+        starts.ravel()[others] = found
+    return cut(joined, starts, ends, present)
 
 
-def _varints(data: npt.NDArray[np.uint8], at: Int64s) -> tuple[Int64s, Int64s | int]:
+def _long_values(data: _Bytes, begins: Int64s, ends: npt.NDArray[np.int32]) -> Int64s | None:
+    """Where each field's value starts; None unless each field is just one value."""
+    length, width = _varints(data, begins + 1)
+    bodies = begins + width + 1
+    value_length, value_width = _varints(data, bodies + 1)
+    starts = bodies + value_width + 1
+    tagged = (data[begins] == _TAG) & (data[bodies] == _TAG)
+    fitting = (bodies + length == ends) & (starts + value_length == ends)
+    return starts if (tagged & fitting).all() else None
+
+
+def _varints(data: _Bytes, at: Int64s) -> tuple[Int64s, Int64s]:
     """The numbers that begin at `at`, and their widths. One over 5 bytes comes out huge."""
-    first = data.take(at)
-    values = first.astype(np.int64)
-    if first.max() < 0x80:
-        return values, 1
-    widths = np.ones_like(values)
-    flat_values, flat_widths, flat_at = values.ravel(), widths.ravel(), at.ravel()
-    longer = np.flatnonzero(first >= 0x80)
+    values = data.take(at).astype(np.int64)
+    widths = np.ones(len(at), np.int64)
+    more = values >= 0x80
     for extra in range(1, 5):
-        byte = data.take(flat_at[longer] + extra).astype(np.int64)
-        # The 1 takes back the continuation bit of the byte before.
-        flat_values[longer] += (byte - 1) << (7 * extra)
-        flat_widths[longer] += 1
-        longer = longer[byte >= 0x80]
-        if not longer.size:
+        if not more.any():
             break
+        byte = data[extra:].take(at).astype(np.int64)
+        # The 1 takes back the continuation bit of the byte before.
+        values += ((byte - 1) << (7 * extra)) * more
+        widths += more
+        more &= byte >= 0x80
     return values, widths

@@ -4,6 +4,8 @@ import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from easyrec_stream.config.fields import input_fields
 from easyrec_stream.errors import ExpiredError, SourceError
 from easyrec_stream.inputs.base import Input
@@ -36,6 +38,9 @@ class DataHubInput(Input):
             for name in dict.fromkeys(self.columns)
         ]
         self._datahub = Topic(self.source, wanted)
+        # Once glibc has freed a block this large, it reuses smaller ones in place of mapping fresh
+        # pages for each reply, which halves the cost of a read. Elsewhere this does nothing.
+        np.empty(16 << 20, np.uint8)
 
     @property
     def topic(self) -> str:
@@ -62,10 +67,12 @@ class DataHubInput(Input):
         pager = Pager(datahub, shard.id, sequence)
         try:
             for page in pager:
-                if page is None:
-                    yield Chunk()
-                else:
+                if page is not None:
                     yield from decode(page, datahub.layout, lambda: datahub.refresh(versioned=True))
+                elif (idle := pager.idle_reply) is not None and idle.latest_sequence is not None:
+                    yield Chunk(end_sequence=pager.sequence, end_time=idle.latest_time)
+                else:
+                    yield Chunk()
         except GoneError as error:
             self._account_for(shard, pager.sequence, error)
 

@@ -1,12 +1,13 @@
 """What is known of a topic's schemas at one moment, checked against the config."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from easyrec_stream.errors import ConfigError, suggest
+from easyrec_stream.errors import ConfigError, TransientError, suggest
 from easyrec_stream.inputs.datahub.client import RefusedError
 from easyrec_stream.inputs.datahub.schema import BLOB_SCHEMA, Description, Schema, Wanted, places
-from easyrec_stream.inputs.datahub.service import Service
+from easyrec_stream.inputs.datahub.service import Service, insist
 
 
 @dataclass(frozen=True)
@@ -24,13 +25,19 @@ class Layout:
         if description.blob:
             return cls(description, {}, [Wanted(BLOB_SCHEMA[0].name)])
         versions: dict[int, Schema] = {}
-        ask = description.registry or versioned or not description.schema
+        needed = description.registry or not description.schema
+        ask = needed or versioned or description.registry is None
         if ask:
             try:
-                versions = service.schema_versions()
+                versions = insist(service.schema_versions)
             except RefusedError:
-                if description.registry or not description.schema:
+                if needed:
                     raise
+            except TransientError:
+                # A service from before registries may fail this request for ever.
+                if needed or versioned:
+                    raise
+                ask = False
         schemas = (description.schema, *versions.values())
         names = list(dict.fromkeys(column.name for schema in schemas for column in schema))
         absent = [column for column in wanted if column.name.lower() not in names]
@@ -47,8 +54,12 @@ class Layout:
             return own if own[: len(schema)] == schema else schema
         return own if own and (version <= 0 or not self.versions) else None
 
-    def unversioned_schema(self) -> Schema | None:
-        """The schema for records that name no version; None if it could be mistaken."""
+    @functools.cached_property
+    def unversioned(self) -> list[tuple[int, str]] | None:
+        """Each wanted column's place and type in records that name no schema version.
+
+        None if the versions disagree about a place.
+        """
         schemas = [
             schema for schema in (self.description.schema, *self.versions.values()) if schema
         ]
@@ -58,7 +69,7 @@ class Layout:
             expected = [p if p is not None and p < len(schema) else None for p in found]
             if None in found or places(schema, self.wanted) != expected:
                 return None
-        return longest
+        return [(place, longest[place].type) for place in found if place is not None]
 
 
 def _missing_message(topic: str, missing: list[str], names: list[str]) -> str:

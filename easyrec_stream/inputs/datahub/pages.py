@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from easyrec_stream.inputs.datahub.wire import WireError
 from easyrec_stream.protos.datahub_pb2 import BatchReadReply, MergedReadReply, ReadReply
 from easyrec_stream.stream.chunk import Int64s
 
@@ -25,10 +24,6 @@ class Page:
     size: int = 0
     #: It holds as many records as were asked for.
     full: bool = False
-
-    def __post_init__(self) -> None:
-        if self.records and (self.sequences[0] < 0 or (np.diff(self.sequences) < 0).any()):
-            raise WireError("its sequences are out of order")
 
     def __len__(self) -> int:
         return len(self.records)
@@ -58,9 +53,7 @@ def protobuf_page(payload: bytes) -> Page:
     count = len(merged.data)
     if not count == len(merged.sequence) == len(merged.time) == reply.count:
         return unmerged_protobuf_page(payload)
-    sequences, times = (
-        np.array(numbers[:], np.int64) for numbers in (merged.sequence, merged.time)
-    )
+    sequences, times = _numbers(merged.sequence), _numbers(merged.time)
     return _binary_page("PROTOBUF", reply, len(payload), merged.data[:], sequences, times)
 
 
@@ -93,6 +86,11 @@ def json_page(reply: dict[str, Any]) -> Page:
         None if latest is None else int(latest),
         None if latest_time is None else int(latest_time),
     )
+
+
+def _numbers(repeated: Any) -> Int64s:
+    # Newer protobuf releases hand NumPy the whole field; from older ones a list is quickest.
+    return np.array(repeated if hasattr(repeated, "__array__") else repeated[:], np.int64)
 
 
 def _sequences_and_times(reply: ReadReply | BatchReadReply) -> tuple[Int64s, Int64s]:

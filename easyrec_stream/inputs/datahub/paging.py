@@ -24,6 +24,9 @@ class Pager:
     def __init__(self, topic: Topic, shard: str, sequence: int) -> None:
         #: The first record not yet yielded.
         self.sequence = sequence
+        #: The last reply that had no records.
+        self.idle_reply: Page | None = None
+        self._topic = topic
         self._states = topic.states
         self._shard = shard
         self._cursors = Cursors(topic, shard)
@@ -57,6 +60,7 @@ class Pager:
                     *(self._cursors.name, self.sequence),
                 )
             self._stalled, self._sought = reply is None, False
+            self.idle_reply = reply
             yield None
 
     def _read(self) -> Page | None:
@@ -82,7 +86,8 @@ class Pager:
 
     def _accept(self, reply: Page) -> Iterator[Page]:
         # A cursor may point early.
-        page = reply[reply.index(self.sequence) :]
+        early = reply.index(self.sequence)
+        page = reply[early:] if early else reply
         if not page:
             if reply.latest_sequence is not None and reply.latest_sequence + 1 < self.sequence:
                 self._cursors.check_range(self.sequence)
@@ -93,7 +98,8 @@ class Pager:
         if self._sought and page.sequences[0] > self.sequence:
             self._pass_gap(int(page.sequences[0]))
         self._sought = False
-        jumps = np.flatnonzero(np.diff(page.sequences, prepend=self.sequence - 1) > 1)
+        before = np.concatenate([[self.sequence - 1], page.sequences[:-1]])
+        (jumps,) = (page.sequences - before > 1).nonzero()
         if len(jumps) and (self._gaps < _GAPS_TO_CHECK or jumps[0] == 0):
             # Ask for the missing record by its sequence.
             whole, self._cursor = int(jumps[0]), None
@@ -124,6 +130,9 @@ class Pager:
 
     def _check_end(self) -> None:
         """A closed shard whose unread records have expired looks just like a finished one."""
+        heard = self._topic.last_heard(self._shard)
+        if heard.final and heard.end == self.sequence:
+            return
         if self._cursors.check_range(self.sequence):
             self._cursors.check_nothing_from(self.sequence)
         elif self.sequence:

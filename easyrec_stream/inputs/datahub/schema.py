@@ -28,7 +28,8 @@ class Description:
     blob: bool
     #: Empty where only the registry has schemas.
     schema: Schema
-    registry: bool = False
+    #: None if the service does not say.
+    registry: bool | None = False
     prefers_batches: bool = False
     #: Tells this topic from an earlier one of the same name.
     created: str | None = None
@@ -61,7 +62,7 @@ def parse_description(reply: Mapping[str, Any]) -> Description:
     return Description(
         blob=blob,
         schema=BLOB_SCHEMA if blob else parse_schema(text) if text else (),
-        registry=registry and not blob,
+        registry=registry if "EnableSchemaRegistry" in reply else None,
         prefers_batches=registry or "batch" in str(extra.get("DataProtocolType")).lower(),
         created=str(reply["CreateTime"]) if reply.get("CreateTime") else None,
     )

@@ -2,12 +2,16 @@
 
 import contextlib
 import itertools
+import random
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 from google.protobuf.message import DecodeError
 
+from easyrec_stream.errors import TransientError
 from easyrec_stream.inputs.datahub import pages
 from easyrec_stream.inputs.datahub.client import BATCH, PROTOBUF, Client
 from easyrec_stream.inputs.datahub.schema import (
@@ -17,6 +21,8 @@ from easyrec_stream.inputs.datahub.schema import (
     parse_schema,
 )
 from easyrec_stream.protos.datahub_pb2 import ReadRequest
+
+T = TypeVar("T")
 
 #: The most records that one read may ask for.
 READ_LIMIT = 1000
@@ -30,6 +36,23 @@ _MALFORMED = (
     TypeError,
     ValueError,
 )
+
+
+def insist(request: Callable[[], T]) -> T:
+    """Repeats a look-up a few times, briefly, before leaving the retry to the base class.
+
+    Finding a place takes up to a dozen requests, and the base class starts them all over. On a
+    service that throttles one request in three, it would hardly ever get through.
+    """
+    deadline = time.monotonic() + 1
+    for _ in range(3):
+        try:
+            return request()
+        except TransientError:
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(random.uniform(0.005, 0.05))
+    return request()
 
 
 @dataclass(frozen=True)
@@ -87,6 +110,10 @@ class Service(Client):
                 page = pages.batch_page(payload) if batch else pages.protobuf_page(payload)
         if len(page) and not page.next_cursor:
             raise self.damaged("it has records but no next cursor")
+        if len(page) and (
+            page.sequences[0] < 0 or (page.sequences[1:] < page.sequences[:-1]).any()
+        ):
+            raise self.damaged("its sequences are out of order")
         return page
 
     @contextlib.contextmanager

@@ -1,12 +1,15 @@
 """Cuts Arrow columns out of a buffer without touching each value in Python."""
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 
-from easyrec_stream.stream.chunk import Bools, Int64s
+from easyrec_stream.stream.chunk import Bools
+
+_Places = npt.NDArray[np.integer]
 
 
-def cut(buffer: bytes, starts: Int64s, ends: Int64s, present: Bools) -> list[pa.Array]:
+def cut(buffer: bytes, starts: _Places, ends: _Places, present: Bools) -> list[pa.Array]:
     """One binary array for each line of the arguments, which are shaped (columns, rows).
 
     Taken row by row, the spans must lie inside `buffer`, in order; those not present too.

@@ -4,7 +4,7 @@ import time
 
 from easyrec_stream.errors import ExpiredError, TransientError
 from easyrec_stream.inputs.datahub import client
-from easyrec_stream.inputs.datahub.service import Service
+from easyrec_stream.inputs.datahub.service import Service, insist
 
 #: The answer to a read past a closed shard's end, and perhaps to any read in a passing state.
 SEALED = "InvalidShardOperation"
@@ -35,7 +35,7 @@ class ShardStates:
 
     def explain(self, shard: str, refusal: Exception) -> None:
         """Returns if the shard is closed, or has long been in a state such as CLOSING."""
-        state = self.list().get(shard)
+        state = insist(self.list).get(shard)
         if state == "CLOSED":
             return
         now = time.monotonic()
@@ -43,7 +43,7 @@ class ShardStates:
         since = since if earlier == state else now
         self._refusing[shard] = state, since
         settled = now - since >= client.RESHARDING_SECS
-        if state is None and (settled or self.closed(shard)):
+        if state is None and settled:
             raise GoneError(f"Shard {shard} is gone from {self._service.name}")
         if state in ("ACTIVE", "OPENING") or not settled:
             shown = self._service.quote(state or "not listed")

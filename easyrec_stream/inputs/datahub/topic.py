@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from easyrec_stream.errors import SourceError
 from easyrec_stream.inputs.datahub.client import BusyError, RefusedError
-from easyrec_stream.inputs.datahub.decoder import unversioned_schema
+from easyrec_stream.inputs.datahub.decoder import unversioned_columns
 from easyrec_stream.inputs.datahub.layout import Layout
 from easyrec_stream.inputs.datahub.pages import Page
 from easyrec_stream.inputs.datahub.schema import Wanted
@@ -50,8 +50,9 @@ class Topic:
     def protocol(self, shard: str) -> str:
         if self._setting != "AUTO":
             return self._setting
-        preferred = "BATCH" if self.layout.description.prefers_batches else "PROTOBUF"
-        return self._protocols.get(shard, preferred)
+        layout = self.layout
+        batches = layout.description.prefers_batches or layout.unversioned is None
+        return self._protocols.get(shard, "BATCH" if batches else "PROTOBUF")
 
     def refresh(self, versioned: bool = False) -> Layout:
         known = self._layout
@@ -66,7 +67,7 @@ class Topic:
                 "are void. Start from a new model_dir."
             )
         if self._setting in ("PROTOBUF", "JSON"):
-            unversioned_schema(layout)
+            unversioned_columns(layout)
         self._layout, self._layout_time = layout, time.monotonic()
         return layout
 

@@ -39,7 +39,7 @@ class UncertainWriteError(SourceError):
 
 @dataclass(frozen=True)
 class WriteFailure:
-    """A row that the topic will never take, by its place in what was given to `write`."""
+    """A row that the service did not take, by its place in what was given to `write`."""
 
     row: int
     code: str
