@@ -121,11 +121,11 @@ def test_a_group_in_use_costs_only_a_warning(broker, topic, caplog):
             source.on_checkpoint(source.offset)
     finally:
         other.close()
-    assert "will show too much lag" in caplog.text
+    assert "will show too much lag" in caplog.text and "other consumers" in caplog.text
 
 
 def test_a_broker_that_never_answers_is_given_up_on(silent_server):
-    with pytest.raises(SourceError, match=r"Gave up.*TIMED_OUT"):
+    with pytest.raises(SourceError, match=r"Gave up.*TIMED_OUT.*security\.protocol"):
         read_all(silent_server, "any", "request_timeout_secs: 0.2 max_outage_secs: 0.3")
 
 

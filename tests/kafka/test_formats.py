@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import easyrec_stream as es
 from easyrec_stream.cli import main
 from easyrec_stream.errors import BadRecordError, ConfigError, SourceError
+from easyrec_stream.inputs.kafka.arrow_values import ArrowValues
 from easyrec_stream.inputs.kafka.json_values import JsonValues
 from easyrec_stream.inputs.kafka.writer import KafkaWriter
 from easyrec_stream.stream.checks import Checker
@@ -76,6 +77,7 @@ CONFIG = es.parse_config(
         "127.0.0.1:1", "any", fields=FIELDS + 'input_fields {input_name: "x" input_type: DOUBLE}'
     )
 )
+PLAIN = es.parse_config(config_text("127.0.0.1:1", "any"))
 SCHEMA = Schema(CONFIG, "train")
 USUAL = {"label": "1", "id": "5", "text": '"a"', "x": "0.5", "other": '{"k": [1]}'}
 CELLS = ["null", "true", "0", "-7", "1.0", "1.50", "1e2", "NaN", "9007199254740993", "9" * 30]
@@ -189,3 +191,25 @@ def test_a_row_that_cannot_be_written_is_an_error(broker, topic, text, message):
         pytest.raises(SourceError, match=message),
     ):
         writer.write(pa.table({"label": [1], "id": [1], "text": [text]}), "0")
+
+
+@pytest.mark.parametrize(
+    "kinds", [(pa.binary(), pa.string()), (pa.large_binary(), pa.large_string())]
+)
+def test_invalid_utf8_in_an_arrow_message_costs_one_row(broker, topic, kinds):
+    text = pa.array([b"a", b"\xff", b"c"], kinds[0]).view(kinds[1])
+    broker.put(topic, [arrow_value({"label": [1] * 3, "id": range(3), "text": text})])
+    rows, offset = rows_of(broker, topic, "ARROW")
+    assert (rows, tally(offset, "rejected")) == ([(0, "a"), (2, "c")], {"invalid UTF-8": 1})
+
+
+@given(st.lists(st.tuples(st.integers(0, 600), st.integers(0, 255)), min_size=1, max_size=4))
+def test_a_damaged_arrow_message_does_not_take_the_next_one_with_it(changes):
+    parser = ArrowValues(Schema(PLAIN, "train"), "any")
+    sound = arrow_ids([1, 2])
+    damaged = bytearray(sound)
+    for place, byte in changes:
+        damaged[place % len(sound)] = byte
+    chunks = list(parser([bytes(damaged), sound]))
+    assert chunks[0].sequences[0] == 0
+    assert chunks[-1].rows["id"].to_pylist()[-2:] == [1, 2]

@@ -20,13 +20,6 @@ def timed(broker, topic):
     return topic
 
 
-def transaction(broker, producer, topic, ids, end="commit"):
-    producer.begin_transaction()
-    broker.put(topic, lines(ids), producer=producer)
-    if end:
-        getattr(producer, f"{end}_transaction")(120)
-
-
 @pytest.mark.parametrize(
     ("source", "expected"),
     [
@@ -79,15 +72,15 @@ def test_a_position_that_is_not_in_the_log_is_refused(broker, timed, position, m
 
 def test_only_committed_records_are_read_and_a_last_marker_is_passed(broker, topic):
     producer = broker.transactional_producer()
-    transaction(broker, producer, topic, [0, 1])
-    transaction(broker, producer, topic, [90, 91], "abort")
-    transaction(broker, producer, topic, [2])
-    transaction(broker, producer, topic, [92], "abort")
+    broker.transact(producer, topic, lines([0, 1]))
+    broker.transact(producer, topic, lines([90, 91]), "abort")
+    broker.transact(producer, topic, lines([2]))
+    broker.transact(producer, topic, lines([92]), "abort")
     broker.wait_for_end(topic, 10)
     ids, offset = read_all(broker, topic)
     assert (ids, parse_offset(offset)["0"].sequence) == ([0, 1, 2], 10)
 
-    transaction(broker, producer, topic, [3], end=None)
+    broker.transact(producer, topic, lines([3]), end=None)
     broker.put(topic, lines([4]))
     assert read_all(broker, topic, offset=offset)[0] == []
     with open_input(broker, topic, 'offset_time: "latest"') as source:
@@ -99,8 +92,8 @@ def test_only_committed_records_are_read_and_a_last_marker_is_passed(broker, top
 def test_resuming_among_gaps_is_exact(broker, topic):
     producer = broker.transactional_producer()
     for start in range(0, 30, 5):
-        transaction(broker, producer, topic, range(start, start + 5))
-        transaction(broker, producer, topic, [99], "abort")
+        broker.transact(producer, topic, lines(range(start, start + 5)))
+        broker.transact(producer, topic, lines([99]), "abort")
     broker.wait_for_end(topic, 48)
     ids, offset = [], None
     for _ in range(4):
@@ -173,10 +166,12 @@ def test_a_topic_made_again_is_not_mistaken_for_the_old_one(broker, timed):
 
 def test_a_pause_beyond_the_poll_limit_costs_nothing(broker, topic):
     limits = 'config_global: ["max.poll.interval.ms=300", "session.timeout.ms=300"]'
+    data = "shuffle: false buffer_size_mb: 0.1"
     broker.put(topic, lines(range(8)))
-    with open_input(broker, topic, f'group: "{topic}" {limits}') as source:
+    with open_input(broker, topic, f'group: "{topic}" {limits}', data, batch_size=500) as source:
         ids = take(source, 8)
         broker.put(topic, lines(range(8, 20_000)))
         time.sleep(1.5)
+        assert source.progress()["0"].rows_read < 15_000
         assert ids + take(source, 19_992) == list(range(20_000))
         assert source.progress()["0"].retries == 0

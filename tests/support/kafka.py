@@ -226,6 +226,13 @@ class Broker:
         producer.init_transactions(120)
         return producer
 
+    def transact(self, producer, topic, values, end="commit", partition=0):
+        """`end` is "commit", "abort", or None to leave the transaction open."""
+        producer.begin_transaction()
+        self.put(topic, values, partition, producer=producer)
+        if end:
+            getattr(producer, f"{end}_transaction")(120)
+
     def wait_for_end(self, topic, end):
         """Transaction markers are written a moment after the commit returns."""
         asked = {TopicPartition(topic, 0): OffsetSpec.latest()}

@@ -12,6 +12,8 @@ from easyrec_stream.inputs.kafka.formats import TOMBSTONE
 from easyrec_stream.stream.chunk import Chunk, Fault
 from easyrec_stream.stream.schema import Schema
 
+_BYTES = {pa.string().id: pa.binary(), pa.large_string().id: pa.large_binary()}
+
 
 class _Part(NamedTuple):
     """What one message gives."""
@@ -44,8 +46,10 @@ class ArrowValues:
         try:
             opener = pa.ipc.open_file if value.startswith(b"ARROW1") else pa.ipc.open_stream
             table = opener(value).read_all()
-            table.validate(full=True)
+            table.validate()
             names = table.column_names
+            table = pa.table([_text_as_bytes(column) for column in table.columns], names)
+            table.validate(full=True)
         except (pa.ArrowException, OSError, UnicodeDecodeError):
             return _Part(place, self._blank(1), [Fault("not valid Arrow IPC", value)])
         if not len(table):
@@ -74,6 +78,12 @@ class ArrowValues:
 
     def _blank(self, rows: int) -> pa.Table:
         return pa.table(dict.fromkeys(self._schema.columns, pa.nulls(rows)))
+
+
+def _text_as_bytes(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Invalid UTF-8 then costs its row, not its whole message."""
+    kind = _BYTES.get(column.type.id)
+    return column if kind is None else pa.chunked_array([c.view(kind) for c in column.chunks], kind)
 
 
 def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -54,6 +54,11 @@ class Cluster:
             if self._seen:  # A broker that has just started may not know it yet.
                 raise TransientError(str(error)) from None
             raise
+        except TransientError as error:
+            if self._seen:
+                raise
+            # A listener that expects TLS or a login only hangs up.
+            raise TransientError(f"{error} (are `server` and security.protocol right?)") from None
         has_id = found.topic_id and found.topic_id.get_most_significant_bits()
         partitions = sorted(partition.id for partition in found.partitions)
         seen, now = self._seen, Description(partitions, str(found.topic_id) if has_id else None)

@@ -87,8 +87,7 @@ class KafkaInput(Input):
                 cluster.commit(sequences)
         except SourceError as error:
             log.warning(
-                "The checkpoint is sound, but group %r will show too much lag; it must have no "
-                "other consumers. %s",
+                "The checkpoint is sound, but group %r will show too much lag. %s",
                 *(self._settings.group, error),
             )
 

@@ -31,6 +31,7 @@ _FIXES = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED: "Give this user access to the topic.",
     KafkaError.GROUP_AUTHORIZATION_FAILED: "Set `group` to one that this user may read.",
     KafkaError.CLUSTER_AUTHORIZATION_FAILED: "Give this user access to the cluster.",
+    KafkaError.UNKNOWN_MEMBER_ID: "The group has other consumers. Give this job one of its own.",
     KafkaError.TOPIC_EXCEPTION: "Check `topic`.",
     KafkaError._UNSUPPORTED_FEATURE: "The broker is too old for this request.",
     KafkaError._NOT_IMPLEMENTED: "Upgrade confluent-kafka.",
@@ -79,7 +80,7 @@ class Settings:
             reason = error.args[0].str() if isinstance(error, KafkaException) else str(error)
             raise ConfigError(
                 f"Kafka's client refuses config_global or config_topic: "
-                f"{self.without_secrets(reason)}. Use librdkafka's setting names."
+                f"{self.without_secrets(reason).rstrip('.')}. Use librdkafka's setting names."
             ) from None
 
     def without_secrets(self, text: str) -> str:
