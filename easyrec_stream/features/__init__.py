@@ -1,1 +1,1 @@
-"""Rows to tensors. `settings`, `validate` and `checks` need no TensorFlow; the other modules do."""
+"""Rows to tensors. Importing this package, `validate` or `checks` does not import TensorFlow."""

@@ -47,7 +47,7 @@ def value_checks(
     fields = settings.fields_by_name(data)
     groups = config.model_config.feature_groups
     modelled = {name for group in groups for name in expand_names(group.feature_names)}
-    checks = []
+    checks: list[ValueCheck] = []
     if mode != "predict":
         checks += _label_checks(data, fields, empty_label_is_zero)
     for feature in feature_configs(config):
@@ -171,7 +171,7 @@ def _bad_raw(feature: FeatureConfig, values: pa.Array) -> np.ndarray:
     width = feature.raw_input_dim
     if not feature.seq_multi_sep:
         flags = _bad_numbers(feature, _vectors(values, feature.separator, width))
-        return flags.any(axis=1) if width > 1 else flags[:, 0]
+        return np.asarray(flags.any(axis=1)) if width > 1 else flags[:, 0]
     steps = cells.split(values, feature.seq_multi_sep)
     vectors = _vectors(steps.values, feature.separator, width)
     counts = steps.counts()

@@ -9,6 +9,7 @@ import tensorflow as tf
 from easyrec_stream.config.fields import feature_configs
 from easyrec_stream.errors import ConfigError, suggest
 from easyrec_stream.features import settings
+from easyrec_stream.features.idle import warn_of_idle_settings
 from easyrec_stream.features.kinds import (
     Features,
     Fields,
@@ -50,6 +51,7 @@ class FeatureParser:
     def __init__(self, config: EasyRecConfig, mode: str) -> None:
         require_valid(config)
         data, features = config.data_config, feature_configs(config)
+        warn_of_idle_settings(features)
         self._parsers = [_KINDS[feature.feature_type](feature) for feature in features]
         self._labels = label_parser(data) if mode != "predict" else None
         self._weight = data.sample_weight if mode != "predict" else ""

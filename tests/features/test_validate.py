@@ -2,6 +2,7 @@ import pytest
 
 from easyrec_stream.config.load import load_config
 from easyrec_stream.errors import ConfigError
+from easyrec_stream.features.idle import idle_settings, warn_of_idle_settings
 from easyrec_stream.features.validate import feature_problems, require_valid
 from easyrec_stream.training.models.validate import model_problems
 from tests.support.features import MODEL_BLOCKS, every_kind, make_config
@@ -121,3 +122,25 @@ def test_easyrec_samples_raise_no_false_problem():
             refused |= dict.fromkeys(model_problems(config), path.stem)
     assert len(paths) == 44
     assert [message.split()[0] for message in refused] == ["din_towers", "ev_params", "num_class"]
+
+
+@pytest.mark.parametrize(
+    ("feature", "idle"),
+    [
+        ("hash_bucket_size: 5 num_buckets: 3 separator: '|'", ["num_buckets"]),
+        ("num_buckets: 3 boundaries: 1", ["boundaries"]),
+        ("feature_type: RawFeature num_buckets: 3", ["num_buckets"]),
+        ("feature_type: RawFeature min_val: 5 max_val: 2", ["min_val", "max_val"]),
+        ("feature_type: TagFeature num_buckets: 3 max_seq_len: 2", ["max_seq_len"]),
+    ],
+)
+def test_settings_without_effect_are_found(feature, idle):
+    assert idle_settings(make_config("a", f"{A} {feature}").feature_configs[0]) == idle
+
+
+def test_settings_without_effect_warn_once(caplog):
+    idle = make_config("a", f"{A} feature_name: 'warned' expression: 'a'").feature_configs
+    for _ in range(2):
+        warn_of_idle_settings([*idle, *every_kind()[0].feature_configs])
+    [message] = caplog.messages
+    assert message.startswith("expression has no effect on 'warned'")

@@ -32,8 +32,12 @@ class Matrix(Block):
 
 class Table(Matrix):
     def forward(self, ids: tf.Tensor) -> tf.Tensor:
-        # Straight from the variable: reading it as a tensor first makes each update copy it.
-        return tf_variable(self.embedding_weights).sparse_read(ids)
+        table = tf_variable(self.embedding_weights)
+        # Reading a table as a tensor would copy it at each step, and tf.gather does just that
+        # to a mirrored one. So rows come straight from this replica's own variable.
+        if isinstance(table, tf.distribute.DistributedValues):
+            table = table._get()
+        return table.sparse_read(ids)
 
 
 class Projection(Matrix):

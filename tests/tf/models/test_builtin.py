@@ -67,19 +67,30 @@ def test_scoring_matches_training_after_one_batch_and_ignores_other_rows():
     np.testing.assert_allclose(alone, trained[1:2], atol=1e-4)
 
 
-def test_a_step_never_reads_a_whole_table():
-    config, _ = every_kind()
-    model, parser = build_model(config), FeatureParser(config, "train")
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_a_step_never_reads_a_whole_table(mirrored):
+    config = small(
+        f"input_names: 'a' {ROWS}",
+        f"input_names: 'b' feature_type: TagFeature {ROWS}",
+        block="dnn { hidden_units: 2 }",
+        names="ab",
+    )
+    config.model_config.embedding_regularization = 0.1
+    strategy = tf.distribute.MirroredStrategy(["CPU"]) if mirrored else tf.distribute.get_strategy()
+    with strategy.scope():
+        model, parser = build_model(config), FeatureParser(config, "train")
 
     def step(*packed):
-        features, labels = parser.parse(parser.unpack(*packed))
-        return loss_and_gradients(model, features, labels["y"])
+        features, _ = parser.parse(parser.unpack(*packed))
+        gradients = loss_and_gradients(model, features, [1])[1]
+        assert sum(isinstance(gradient, tf.IndexedSlices) for gradient in gradients) == 4
 
-    graph = tf.function(step, autograph=False).get_concrete_function(*parser.signature).graph
-    handles = {id(variable.handle) for variable in embedding_variables(model)}
+    run = tf.function(lambda *packed: strategy.run(step, packed), autograph=False)
+    graph = run.get_concrete_function(*parser.signature).graph
+    tables = [strategy.experimental_local_results(v)[0] for v in embedding_variables(model)]
+    handles = {id(table.handle) for table in tables}
     uses = {op.type for a, b in graph.captures if id(a) in handles for op in b.consumers()}
-    assert "ResourceGather" in uses
-    assert uses <= {"ResourceGather", "VariableShape"}
+    assert uses - {"VariableShape"} == {"ResourceGather"}
 
 
 def test_names_are_stable_and_checkpoints_and_exports_hold_every_weight(tmp_path):
