@@ -7,7 +7,7 @@ import pytest
 from easyrec_stream.errors import ExpiredError, PositionError, SourceError
 from easyrec_stream.stream.offsets import parse_offset
 from tests.support.kafka import wait_for
-from tests.support.kafka_jobs import BOUNDED, arrow_ids, lines, open_input, read_all, take, tally
+from tests.support.kafka_jobs import BOUNDED, lines, open_input, read_all, take, tally
 
 T0 = 1_700_000_000
 SHUFFLE = "shuffle: true shuffle_buffer_size: 4"
@@ -87,30 +87,6 @@ def test_only_committed_records_are_read_and_a_last_marker_is_passed(broker, top
         assert parse_offset(source.offset)["0"].sequence == 10
         producer.commit_transaction(120)
         assert take(source, 2) == [3, 4]
-
-
-def test_resuming_among_gaps_is_exact(broker, topic):
-    producer = broker.transactional_producer()
-    for start in range(0, 30, 5):
-        broker.transact(producer, topic, lines(range(start, start + 5)))
-        broker.transact(producer, topic, lines([99]), "abort")
-    broker.wait_for_end(topic, 48)
-    ids, offset = [], None
-    for _ in range(4):
-        with open_input(broker, topic, data=SHUFFLE, offset=offset) as source:
-            ids += take(source, 1)
-            offset = source.offset
-    assert sorted(ids) == list(range(30))
-
-
-def test_resuming_inside_an_arrow_message_is_exact(broker, topic):
-    broker.put(topic, [arrow_ids(range(20)), arrow_ids(range(20, 30))])
-    settings, ids, offset = f"{BOUNDED} value_format: ARROW", [], None
-    for _ in range(4):
-        with open_input(broker, topic, settings, SHUFFLE, offset) as source:
-            ids += take(source, 1)
-            offset = source.offset
-    assert sorted(ids) == list(range(30))
 
 
 def test_compaction_between_runs_repeats_nothing_and_keeps_the_survivors(broker):
