@@ -8,6 +8,7 @@ import pytest
 
 import easyrec_stream as es
 from easyrec_stream.stream.offsets import merge_offsets, parse_offset
+from easyrec_stream.testing import check_contract
 from tests.support.files import KINDS, config_for, counted, numbered, read, tuples, write
 
 each_kind = pytest.mark.parametrize("kind", KINDS)
@@ -88,6 +89,15 @@ def test_one_file_is_spread_over_workers_in_the_same_shards(tmp_path, kind):
     assert all(rows for rows, _ in shares)
     assert sorted(row for rows, _ in shares for row in rows) == sorted(numbered(0, 600))
     assert parse_offset(merge_offsets(o for _, o in shares)).keys() == parse_offset(offset).keys()
+
+
+@each_kind
+def test_the_contract(tmp_path, kind):
+    write(kind, tmp_path / "a", numbered(0, 400))
+    write(kind, tmp_path / "b", numbered(400, 430))
+    settings = f"{SMALL_PARTS} num_epochs: 2 batch_size: 32 shuffle: true shuffle_buffer_size: 100"
+    ids = [row[1] for row in numbered(0, 430)]
+    check_contract(config_for(tmp_path, settings, kind), "user_id", ids * 2)
 
 
 @each_kind

@@ -13,6 +13,7 @@ from easyrec_stream.localhub import LocalHub
 from easyrec_stream.produce import Producer
 from tests.support import counting
 from tests.support.files import KINDS, config_for, read, write
+from tests.support.kafka import broker  # noqa: F401
 from tests.support.shared import shared_path
 
 FIELDS = {"label": "INT32", "record_id": "INT64"}
@@ -76,7 +77,7 @@ def test_tfrecords_that_tensorflow_wrote(tmp_path, compression):
     assert rows == [(1, "a", 0.5), (-3, "乙|c", 0.0)]
 
 
-def test_movielens_gives_the_same_tensors_from_every_source(tmp_path):
+def test_movielens_gives_the_same_tensors_from_every_source(tmp_path, broker):  # noqa: F811
     lines = shared_path("data/movielens/ratings_by_time.csv").read_bytes().splitlines(True)
     path = tmp_path / "ratings.csv"
     path.write_bytes(b"".join([lines[0].replace(b"liked", b"label"), *lines[1::10]]))
@@ -110,3 +111,5 @@ def test_movielens_gives_the_same_tensors_from_every_source(tmp_path):
         source = f"""datahub_train_input {{ endpoint: "{hub.endpoint}" akId: "local"
             akSecret: "local" project: "movies" topic: "ratings" end_time: "now" }}"""
         assert tensors("DataHubInput", None, source) == expected
+    source = f'kafka_train_input {{ server: "{broker.server}" topic: "ratings" end_time: "now" }}'
+    assert tensors("KafkaInput", None, source) == expected
