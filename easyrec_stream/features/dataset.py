@@ -1,7 +1,10 @@
 """An input's batches as a tf.data.Dataset."""
 
+import atexit
 import itertools
+import math
 import threading
+import time
 import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
 _PREFETCH = 2
 # TensorFlow cannot interrupt Python, so on an idle stream its thread is let go this often.
 _IDLE_SECS = 0.25
+_QUIET_SECS, _EXIT_WAIT_SECS = 0.5, 10
 _BEFORE_FIRST, _END = -1, -2
 
 
@@ -35,24 +39,38 @@ class _Prefetched:
         self._numbers = itertools.count()
         self._offset = ""
         self._drawing = threading.Lock()
+        self._drawn_at = -math.inf
 
     def after(self, number: int, source: "Input") -> tuple[int, Batch | None]:
         with self._drawing:
-            if number == _BEFORE_FIRST:
-                if self._waiting and source.offset != self._offset:
-                    self._waiting.clear()  # The input has been restored to another position.
-                self._batches = source.batches(idle_secs=_IDLE_SECS)
-            if number == _END:
-                return _END, None
-            for later, waiting in self._waiting.copy().items():
-                if later > number:
-                    return later, waiting
-            if (batch := next(self._batches, None)) is None:
-                return _END, None
-            number, self._offset = next(self._numbers), batch.offset
-            if len(batch):
-                self._waiting[number] = batch
-            return number, batch
+            try:
+                return self._after(number, source)
+            finally:
+                self._drawn_at = time.monotonic()
+
+    def wait_for_quiet(self) -> None:
+        deadline = time.monotonic() + _EXIT_WAIT_SECS
+        while (now := time.monotonic()) < deadline and (
+            self._drawing.locked() or now < self._drawn_at + _QUIET_SECS
+        ):
+            time.sleep(0.02)
+
+    def _after(self, number: int, source: "Input") -> tuple[int, Batch | None]:
+        if number == _BEFORE_FIRST:
+            if self._waiting and source.offset != self._offset:
+                self._waiting.clear()  # The input has been restored to another position.
+            self._batches = source.batches(idle_secs=_IDLE_SECS)
+        if number == _END:
+            return _END, None
+        for later, waiting in self._waiting.copy().items():
+            if later > number:
+                return later, waiting
+        if (batch := next(self._batches, None)) is None:
+            return _END, None
+        number, self._offset = next(self._numbers), batch.offset
+        if len(batch):
+            self._waiting[number] = batch
+        return number, batch
 
     def claim(self, number: int) -> bool:
         """True once for each batch that has rows."""
@@ -60,6 +78,14 @@ class _Prefetched:
 
 
 _prefetched: "weakref.WeakKeyDictionary[Input, _Prefetched]" = weakref.WeakKeyDictionary()
+
+
+@atexit.register
+def _stop_prefetching() -> None:
+    # A TensorFlow thread that calls into Python while the interpreter ends hangs the process.
+    for source, prefetched in list(_prefetched.items()):
+        source.close()
+        prefetched.wait_for_quiet()
 
 
 def make_dataset(source: "Input") -> tf.data.Dataset:
@@ -77,22 +103,26 @@ def make_dataset(source: "Input") -> tf.data.Dataset:
         return [np.array(value, object) if isinstance(value, bytes) else value for value in values]
 
     @unconverted
-    def parse(previous: tf.Tensor, _: tf.Tensor) -> Any:
+    def advance(previous: tf.Tensor, _: tf.Tensor) -> Any:
         drawn = tf.numpy_function(draw, [previous], [spec.dtype for spec in specs])
-        number, offset, *packed = map(tf.ensure_shape, drawn, [spec.shape for spec in specs])
+        drawn = tuple(map(tf.ensure_shape, drawn, [spec.shape for spec in specs]))
+        return drawn[0], drawn
+
+    @unconverted
+    def parse(number: tf.Tensor, offset: tf.Tensor, *packed: tf.Tensor) -> Any:
         features, labels = parser.parse(parser.unpack(*packed))
         features[DATA_OFFSET] = offset
-        return number, (number, features if source.mode == "predict" else (features, labels))
+        return number, features if source.mode == "predict" else (features, labels)
 
     @unconverted
     def claim(number: tf.Tensor, _: Any) -> tf.Tensor:
         return tf.reshape(tf.numpy_function(prefetched.claim, [number], tf.bool), [])
 
     # Not from_generator: recent ones retune the whole process's malloc, which slows every stage.
-    dataset = tf.data.Dataset.from_tensors(0).repeat().scan(np.int64(_BEFORE_FIRST), parse)
-    dataset = dataset.take_while(unconverted(lambda number, _: tf.not_equal(number, _END)))
+    dataset = tf.data.Dataset.from_tensors(0).repeat().scan(np.int64(_BEFORE_FIRST), advance)
+    dataset = dataset.take_while(unconverted(lambda number, *_: tf.not_equal(number, _END)))
     # Empty batches are dropped after the prefetch, whose thread must come back to be stopped.
-    dataset = dataset.prefetch(_PREFETCH).filter(claim)
+    dataset = dataset.map(parse).prefetch(_PREFETCH).filter(claim)
     dataset = dataset.map(unconverted(lambda _, element: element))
     options = tf.data.Options()
     options.experimental_optimization.inject_prefetch = False

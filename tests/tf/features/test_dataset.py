@@ -1,5 +1,7 @@
 import gc
 import json
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +14,7 @@ from easyrec_stream.errors import SourceError
 from easyrec_stream.stream.chunk import Chunk, Shard
 from easyrec_stream.stream.offsets import parse_offset
 from tests.support.features import make_config
+from tests.support.shared import ROOT
 
 ROWS = 40
 
@@ -100,3 +103,13 @@ def test_closing_the_input_ends_a_waiting_iterator():
         rest = pool.submit(numbers, iterator)
         source.close()
         assert rest.result(60) == []
+
+
+def test_a_process_ends_although_its_iterator_waits_for_rows():
+    code = (
+        "from tests.tf.features.test_dataset import Numbers, ROWS\n"
+        "iterator = iter(Numbers('idle').dataset())\n"
+        "print(sum(len(next(iterator)[1]['y']) for _ in range(ROWS // 4)))"
+    )
+    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, timeout=180)
+    assert (done.returncode, int(done.stdout)) == (0, ROWS)
