@@ -19,11 +19,16 @@ from easyrec_stream.errors import StreamError, suggest
 COMMANDS = {
     "demo": "train on a local stream, kill the trainer, resume, and count each record",
     "train": "train a config's model on its input; run it again to resume",
+    "evaluate": "score a checkpoint, by default on the records that follow its position",
+    "export": "write a checkpoint as a SavedModel that takes raw fields",
+    "predict": "write a checkpoint's scores for a bounded input to a file",
     "status": "show each shard's position and counts in a model folder",
     "check": "report every problem of a config, and try it on its source",
     "peek": "print a config's first parsed rows",
     "serve": "run a local DataHub server for development",
     "produce": "load a file into a topic",
+    "snapshot": "keep a bounded read as Parquet, to replay it later",
+    "split": "divide a snapshot into folds",
 }
 
 
@@ -75,7 +80,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         args, unknown = command.parse_known_args(rest)
     if unknown:
         command.error(_about_unknown(unknown, command))
-    args.run, args.overrides = module.run, overrides
+    args.run, args.overrides, args.arguments = module.run, overrides, arguments
     return args
 
 

@@ -12,9 +12,15 @@ _RANGES: list[tuple[str, Callable[[float], bool], str]] = [
         "above 0",
         lambda x: 0 < x < math.inf,
         """DatasetConfig.batch_size eval_batch_size label_dim buffer_size_mb request_timeout_secs
-        decay_steps decay_factor total_steps hidden_units wide_output_dim num_class file_part_mb""",
+        decay_steps decay_factor total_steps hidden_units wide_output_dim num_class file_part_mb
+        shard_size_mb writer_threads writer_buffer_mb pending_expiry_secs""",
     ),
-    ("0 or more", lambda x: x >= 0, "flush_secs max_skew_secs max_outage_secs follow_settle_secs"),
+    (
+        "0 or more",
+        lambda x: x >= 0,
+        """flush_secs max_skew_secs max_outage_secs follow_settle_secs export_interval_secs
+        exports_to_keep""",
+    ),
     (
         "0 or more, and finite",
         lambda x: 0 <= x < math.inf,
@@ -24,6 +30,9 @@ _RANGES: list[tuple[str, Callable[[float], bool], str]] = [
         weight_decay momentum_optimizer_value embedding_regularization l2_regularization
         wide_regularization dense_regularization stddev""",
     ),
+    ("above 0", lambda x: x > 0, "window_rows sample_rows drift_tolerance"),
+    ("2 or more", lambda x: x >= 2, "keep_windows"),
+    ("at most 65535", lambda x: x <= 65535, "prometheus_port"),
     ("0 or less", lambda x: x <= 0, "learning_rate_power"),
     ("from 0 to 1", lambda x: 0 <= x <= 1, "max_bad_record_ratio"),
     ("at least 0 and below 1", lambda x: 0 <= x < 1, "beta1 beta2 dropout_ratio"),

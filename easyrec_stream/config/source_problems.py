@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from easyrec_stream.config.problems import Problem
 from easyrec_stream.config.scope import Scope
+from easyrec_stream.config.snapshot_problems import snapshot_problems
 from easyrec_stream.config.times import parse_time
 from easyrec_stream.errors import ConfigError
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
@@ -15,7 +16,14 @@ _TYPES = {
     "datahub": ("DataHubInput",),
     "kafka": ("KafkaInput",),
     "parquet": _PARQUET_TYPES,
-    "path": ("CSVInput", "CSVInputV2", "CSVInputEx", "TFRecordInput", *_PARQUET_TYPES),
+    "path": (
+        "CSVInput",
+        "CSVInputV2",
+        "CSVInputEx",
+        "TFRecordInput",
+        *_PARQUET_TYPES,
+        "SnapshotInput",
+    ),
 }
 _NEEDED = {"datahub": ("project", "topic"), "kafka": ("server", "topic")}
 
@@ -49,6 +57,7 @@ def source_problems(scope: Scope) -> Iterator[Problem]:
                 if "=" not in text:
                     path = f"{name}.{setting}[{index}]"
                     yield Problem(f'{path} must look like "name=value".', path)
+    yield from snapshot_problems(data)
     if scope.reads_stream:
         yield from _time_problems(scope)
 

@@ -64,7 +64,7 @@ SUPPORT: dict[str, dict[Rule, str]] = {
         USED: """train_input_path kafka_train_input datahub_train_input parquet_train_input
             custom_train_input eval_input_path kafka_eval_input datahub_eval_input
             parquet_eval_input custom_eval_input model_dir train_config eval_config data_config
-            feature_configs feature_config model_config export_config""",
+            feature_configs feature_config model_config export_config monitor_config""",
         _OTHER_SOURCE: "hive_train_input binary_train_input hive_eval_input binary_eval_input",
         _refuse("Write its features out as input_fields and feature_config."): "fg_json_path",
     },
@@ -82,7 +82,7 @@ SUPPORT: dict[str, dict[Rule, str]] = {
             extra_label_func shuffle shuffle_buffer_size prefetch_size input_type separator
             input_fields chief_redundant sample_weight eval_batch_size
             drop_remainder flush_secs filter filter_minus_1024 max_bad_record_ratio dead_letter_dir
-            buffer_size_mb max_records shuffle_seed input_class""",
+            buffer_size_mb max_records shuffle_seed input_class snapshot""",
         _warn(
             "a stream is read once; it applies to files.",
             lambda scope, setting: scope.reads_stream and setting.value > 1,
@@ -104,6 +104,10 @@ SUPPORT: dict[str, dict[Rule, str]] = {
             lambda scope, _: scope.mode in ("train", "eval"),
         ): """negative_sampler negative_sampler_v2 hard_negative_sampler hard_negative_sampler_v2
             negative_sampler_in_memory""",
+    },
+    "SnapshotConfig": {
+        USED: """path compression shard_size_mb writer_threads writer_buffer_mb pending_expiry_secs
+            order sort_field split train_folds eval_folds""",
     },
     "DatasetConfig.LabelFunction": {USED: "label_name label_func"},
     "DatasetConfig.Field": {
@@ -224,31 +228,55 @@ SUPPORT: dict[str, dict[Rule, str]] = {
         USED: """initial_learning_rate decay_steps decay_factor staircase burnin_learning_rate
             burnin_steps min_learning_rate""",
     },
+    "MonitorConfig": {
+        USED: "enabled",
+        _warn(
+            "monitor_config is not enabled.", lambda _, setting: not setting.message.enabled
+        ): """window_rows sample_rows keep_windows drift_tolerance drift_reference drift_ignore
+            prometheus_port""",
+        _warn(
+            "no prometheus_port is served.",
+            lambda _, setting: (
+                not (setting.message.enabled and setting.message.HasField("prometheus_port"))
+            ),
+        ): "prometheus_host",
+    },
     "EvalConfig": {
-        USED: "metrics_set",
-        _UNKNOWN: "num_examples eval_interval_secs max_evals save_graph eval_online",
+        USED: "metrics_set num_examples",
+        _UNKNOWN: "eval_interval_secs max_evals save_graph eval_online",
     },
     "EvalMetrics": {
-        USED: "auc gauc mean_absolute_error mean_squared_error root_mean_squared_error",
-        _warn("this metric is not computed."): """recall_at_topk accuracy max_f1 session_auc recall
-            precision precision_at_topk""",
+        USED: """auc gauc session_auc accuracy precision recall max_f1 mean_absolute_error
+            mean_squared_error root_mean_squared_error""",
+        _warn("this metric is not computed."): "recall_at_topk precision_at_topk",
     },
-    "AUC": {_warn("AUC is not computed from a chosen number of thresholds."): "num_thresholds"},
+    "AUC": {_warn("AUC is exact, and needs no thresholds."): "num_thresholds"},
     "GAUC": {USED: "uid_field reduction"},
+    "SessionAUC": {USED: "session_id_field reduction"},
     "ExportConfig": {
-        USED: "multi_placeholder exports_to_keep",
+        USED: "multi_placeholder exports_to_keep filter_inputs asset_files",
         _warn(
-            "no export is chosen by its metric.", lambda _, setting: setting.value == "best"
+            'no export is chosen by its metric; it works as "final".',
+            lambda _, setting: setting.value == "best",
         ): "exporter_type",
+        _warn(
+            'it applies to exporter_type "latest".',
+            lambda _, setting: (
+                setting.message.HasField("exporter_type")
+                and setting.message.exporter_type != "latest"
+            ),
+        ): "export_interval_secs",
         _warn("no export is chosen by its metric."): "best_exporter_metric metric_bigger",
         _warn("training never stops early on a metric."): """enable_early_stop early_stop_func
             early_stop_params max_check_steps""",
-        _UNKNOWN: "batch_size asset_files",
+        _warn("an export takes any number of rows."): "batch_size",
+        _warn("an export's inputs always have their fields' names."): "placeholder_named_by_input",
         _refuse(
             "It would change the exported inputs or outputs. Remove it.",
-            lambda scope, _: scope.purpose == "export",
-        ): """multi_value_fields auto_multi_value placeholder_named_by_input export_features
-            export_rtp_outputs filter_inputs""",
+            lambda scope, setting: (
+                scope.purpose == "export" or setting.message.exporter_type != "none"
+            ),
+        ): "multi_value_fields auto_multi_value export_features export_rtp_outputs",
     },
 }
 

@@ -13,6 +13,7 @@ from typing import Any, Self
 from easyrec_stream.config.validate import validate
 from easyrec_stream.errors import ConfigError, StreamError
 from easyrec_stream.inputs import registry
+from easyrec_stream.inputs.snapshot.positions import led_into
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.protos.source_pb2 import CustomSource
@@ -40,6 +41,8 @@ class Input(ABC):
     then called again.
     """
 
+    #: The key of a batch's offset in `features`. EasyRec's estimator looks it up here.
+    DATA_OFFSET = "DATA_OFFSET"
     #: New shards can appear even when all listed ones are closed, so the read does not end there.
     endless = False
     #: Read this many shards at a time, in listed order and strict turn, for a repeatable order.
@@ -99,7 +102,19 @@ class Input(ABC):
         reader = registry.find(name) if cls is Input else cls
         if not (isinstance(reader, type) and issubclass(reader, Input)):
             raise ConfigError(f"input_class {name!r} is not a subclass of easyrec_stream.Input.")
-        return reader(config, mode, task_index, task_num, check_mode)
+        source = reader(config, mode, task_index, task_num, check_mode)
+        if data.snapshot.path and mode != "predict":
+            from easyrec_stream.inputs.snapshot.saving import ReadThrough
+
+            return ReadThrough(source, check_mode)
+        return source
+
+    @staticmethod
+    def create_class(name: str) -> type[Any]:
+        """The reader of this name, as a class that takes the arguments that EasyRec passes."""
+        from easyrec_stream.training.estimator.easyrec import create_class
+
+        return create_class(name)
 
     @abstractmethod
     def list_shards(self) -> Sequence[Shard]:
@@ -195,7 +210,7 @@ class Input(ABC):
         self.close()
 
     def _seek(self, offset: str | bytes, where: str) -> None:
-        saved = parse_saved(offset, where)
+        saved = led_into(self.topic, parse_saved(offset, where), where)
         check_topic(saved, self.topic, where)
         with self._opening:
             if self._pipeline:

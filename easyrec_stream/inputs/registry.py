@@ -12,6 +12,7 @@ _PARQUET = "easyrec_stream.inputs.files.parquet:ParquetInput"
 BUILT_IN = {
     "DataHubInput": "easyrec_stream.inputs.datahub.input:DataHubInput",
     "KafkaInput": "easyrec_stream.inputs.kafka.reader:KafkaInput",
+    "SnapshotInput": "easyrec_stream.inputs.snapshot.input:SnapshotInput",
     "TFRecordInput": "easyrec_stream.inputs.files.tfrecord:TFRecordInput",
     **dict.fromkeys(["CSVInput", "CSVInputV2", "CSVInputEx"], _CSV),
     **dict.fromkeys(["ParquetInput", "ParquetInputV2", "ParquetInputV3"], _PARQUET),

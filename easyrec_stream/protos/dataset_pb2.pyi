@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class DatasetConfig(_message.Message):
-    __slots__ = ("batch_size", "auto_expand_input_fields", "label_fields", "label_sep", "label_dim", "extra_label_func", "shuffle", "shuffle_buffer_size", "num_epochs", "prefetch_size", "shard", "file_shard", "input_type", "separator", "num_parallel_calls", "selected_cols", "selected_col_types", "input_fields", "rtp_separator", "ignore_error", "pai_worker_queue", "pai_worker_slice_num", "chief_redundant", "sample_weight", "data_compression_type", "n_data_batch_tfrecord", "with_header", "feature_fields", "negative_sampler", "negative_sampler_v2", "hard_negative_sampler", "hard_negative_sampler_v2", "negative_sampler_in_memory", "eval_batch_size", "drop_remainder", "flush_secs", "filter", "filter_minus_1024", "max_bad_record_ratio", "dead_letter_dir", "buffer_size_mb", "max_records", "shuffle_seed", "input_class", "file_encoding", "decimal_separator", "file_part_mb", "follow_files", "follow_settle_secs")
+    __slots__ = ("batch_size", "auto_expand_input_fields", "label_fields", "label_sep", "label_dim", "extra_label_func", "shuffle", "shuffle_buffer_size", "num_epochs", "prefetch_size", "shard", "file_shard", "input_type", "separator", "num_parallel_calls", "selected_cols", "selected_col_types", "input_fields", "rtp_separator", "ignore_error", "pai_worker_queue", "pai_worker_slice_num", "chief_redundant", "sample_weight", "data_compression_type", "n_data_batch_tfrecord", "with_header", "feature_fields", "negative_sampler", "negative_sampler_v2", "hard_negative_sampler", "hard_negative_sampler_v2", "negative_sampler_in_memory", "eval_batch_size", "drop_remainder", "flush_secs", "filter", "filter_minus_1024", "max_bad_record_ratio", "dead_letter_dir", "buffer_size_mb", "max_records", "shuffle_seed", "input_class", "file_encoding", "decimal_separator", "file_part_mb", "follow_files", "follow_settle_secs", "snapshot")
     class InputType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         CSVInput: _ClassVar[DatasetConfig.InputType]
@@ -32,6 +32,7 @@ class DatasetConfig(_message.Message):
         ParquetInputV2: _ClassVar[DatasetConfig.InputType]
         ParquetInputV3: _ClassVar[DatasetConfig.InputType]
         CriteoInput: _ClassVar[DatasetConfig.InputType]
+        SnapshotInput: _ClassVar[DatasetConfig.InputType]
     CSVInput: DatasetConfig.InputType
     CSVInputV2: DatasetConfig.InputType
     CSVInputEx: DatasetConfig.InputType
@@ -54,6 +55,7 @@ class DatasetConfig(_message.Message):
     ParquetInputV2: DatasetConfig.InputType
     ParquetInputV3: DatasetConfig.InputType
     CriteoInput: DatasetConfig.InputType
+    SnapshotInput: DatasetConfig.InputType
     class FieldType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         INT32: _ClassVar[DatasetConfig.FieldType]
@@ -145,6 +147,7 @@ class DatasetConfig(_message.Message):
     FILE_PART_MB_FIELD_NUMBER: _ClassVar[int]
     FOLLOW_FILES_FIELD_NUMBER: _ClassVar[int]
     FOLLOW_SETTLE_SECS_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     batch_size: int
     auto_expand_input_fields: bool
     label_fields: _containers.RepeatedScalarFieldContainer[str]
@@ -194,7 +197,44 @@ class DatasetConfig(_message.Message):
     file_part_mb: float
     follow_files: bool
     follow_settle_secs: float
-    def __init__(self, batch_size: _Optional[int] = ..., auto_expand_input_fields: bool = ..., label_fields: _Optional[_Iterable[str]] = ..., label_sep: _Optional[_Iterable[str]] = ..., label_dim: _Optional[_Iterable[int]] = ..., extra_label_func: _Optional[_Iterable[_Union[DatasetConfig.LabelFunction, _Mapping]]] = ..., shuffle: bool = ..., shuffle_buffer_size: _Optional[int] = ..., num_epochs: _Optional[int] = ..., prefetch_size: _Optional[int] = ..., shard: bool = ..., file_shard: bool = ..., input_type: _Optional[_Union[DatasetConfig.InputType, str]] = ..., separator: _Optional[str] = ..., num_parallel_calls: _Optional[int] = ..., selected_cols: _Optional[str] = ..., selected_col_types: _Optional[str] = ..., input_fields: _Optional[_Iterable[_Union[DatasetConfig.Field, _Mapping]]] = ..., rtp_separator: _Optional[str] = ..., ignore_error: bool = ..., pai_worker_queue: bool = ..., pai_worker_slice_num: _Optional[int] = ..., chief_redundant: bool = ..., sample_weight: _Optional[str] = ..., data_compression_type: _Optional[str] = ..., n_data_batch_tfrecord: _Optional[int] = ..., with_header: bool = ..., feature_fields: _Optional[_Iterable[str]] = ..., negative_sampler: _Optional[_Union[NegativeSampler, _Mapping]] = ..., negative_sampler_v2: _Optional[_Union[NegativeSamplerV2, _Mapping]] = ..., hard_negative_sampler: _Optional[_Union[HardNegativeSampler, _Mapping]] = ..., hard_negative_sampler_v2: _Optional[_Union[HardNegativeSamplerV2, _Mapping]] = ..., negative_sampler_in_memory: _Optional[_Union[NegativeSamplerInMemory, _Mapping]] = ..., eval_batch_size: _Optional[int] = ..., drop_remainder: bool = ..., flush_secs: _Optional[float] = ..., filter: _Optional[_Iterable[str]] = ..., filter_minus_1024: bool = ..., max_bad_record_ratio: _Optional[float] = ..., dead_letter_dir: _Optional[str] = ..., buffer_size_mb: _Optional[float] = ..., max_records: _Optional[int] = ..., shuffle_seed: _Optional[int] = ..., input_class: _Optional[str] = ..., file_encoding: _Optional[str] = ..., decimal_separator: _Optional[str] = ..., file_part_mb: _Optional[float] = ..., follow_files: bool = ..., follow_settle_secs: _Optional[float] = ...) -> None: ...
+    snapshot: SnapshotConfig
+    def __init__(self, batch_size: _Optional[int] = ..., auto_expand_input_fields: bool = ..., label_fields: _Optional[_Iterable[str]] = ..., label_sep: _Optional[_Iterable[str]] = ..., label_dim: _Optional[_Iterable[int]] = ..., extra_label_func: _Optional[_Iterable[_Union[DatasetConfig.LabelFunction, _Mapping]]] = ..., shuffle: bool = ..., shuffle_buffer_size: _Optional[int] = ..., num_epochs: _Optional[int] = ..., prefetch_size: _Optional[int] = ..., shard: bool = ..., file_shard: bool = ..., input_type: _Optional[_Union[DatasetConfig.InputType, str]] = ..., separator: _Optional[str] = ..., num_parallel_calls: _Optional[int] = ..., selected_cols: _Optional[str] = ..., selected_col_types: _Optional[str] = ..., input_fields: _Optional[_Iterable[_Union[DatasetConfig.Field, _Mapping]]] = ..., rtp_separator: _Optional[str] = ..., ignore_error: bool = ..., pai_worker_queue: bool = ..., pai_worker_slice_num: _Optional[int] = ..., chief_redundant: bool = ..., sample_weight: _Optional[str] = ..., data_compression_type: _Optional[str] = ..., n_data_batch_tfrecord: _Optional[int] = ..., with_header: bool = ..., feature_fields: _Optional[_Iterable[str]] = ..., negative_sampler: _Optional[_Union[NegativeSampler, _Mapping]] = ..., negative_sampler_v2: _Optional[_Union[NegativeSamplerV2, _Mapping]] = ..., hard_negative_sampler: _Optional[_Union[HardNegativeSampler, _Mapping]] = ..., hard_negative_sampler_v2: _Optional[_Union[HardNegativeSamplerV2, _Mapping]] = ..., negative_sampler_in_memory: _Optional[_Union[NegativeSamplerInMemory, _Mapping]] = ..., eval_batch_size: _Optional[int] = ..., drop_remainder: bool = ..., flush_secs: _Optional[float] = ..., filter: _Optional[_Iterable[str]] = ..., filter_minus_1024: bool = ..., max_bad_record_ratio: _Optional[float] = ..., dead_letter_dir: _Optional[str] = ..., buffer_size_mb: _Optional[float] = ..., max_records: _Optional[int] = ..., shuffle_seed: _Optional[int] = ..., input_class: _Optional[str] = ..., file_encoding: _Optional[str] = ..., decimal_separator: _Optional[str] = ..., file_part_mb: _Optional[float] = ..., follow_files: bool = ..., follow_settle_secs: _Optional[float] = ..., snapshot: _Optional[_Union[SnapshotConfig, _Mapping]] = ...) -> None: ...
+
+class SnapshotConfig(_message.Message):
+    __slots__ = ("path", "compression", "shard_size_mb", "writer_threads", "writer_buffer_mb", "pending_expiry_secs", "order", "sort_field", "split", "train_folds", "eval_folds")
+    class Order(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        RECORDED: _ClassVar[SnapshotConfig.Order]
+        BUFFER_SHUFFLE: _ClassVar[SnapshotConfig.Order]
+        GLOBAL_SHUFFLE: _ClassVar[SnapshotConfig.Order]
+        SORTED: _ClassVar[SnapshotConfig.Order]
+    RECORDED: SnapshotConfig.Order
+    BUFFER_SHUFFLE: SnapshotConfig.Order
+    GLOBAL_SHUFFLE: SnapshotConfig.Order
+    SORTED: SnapshotConfig.Order
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    COMPRESSION_FIELD_NUMBER: _ClassVar[int]
+    SHARD_SIZE_MB_FIELD_NUMBER: _ClassVar[int]
+    WRITER_THREADS_FIELD_NUMBER: _ClassVar[int]
+    WRITER_BUFFER_MB_FIELD_NUMBER: _ClassVar[int]
+    PENDING_EXPIRY_SECS_FIELD_NUMBER: _ClassVar[int]
+    ORDER_FIELD_NUMBER: _ClassVar[int]
+    SORT_FIELD_FIELD_NUMBER: _ClassVar[int]
+    SPLIT_FIELD_NUMBER: _ClassVar[int]
+    TRAIN_FOLDS_FIELD_NUMBER: _ClassVar[int]
+    EVAL_FOLDS_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    compression: str
+    shard_size_mb: float
+    writer_threads: int
+    writer_buffer_mb: float
+    pending_expiry_secs: float
+    order: SnapshotConfig.Order
+    sort_field: str
+    split: str
+    train_folds: _containers.RepeatedScalarFieldContainer[int]
+    eval_folds: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, path: _Optional[str] = ..., compression: _Optional[str] = ..., shard_size_mb: _Optional[float] = ..., writer_threads: _Optional[int] = ..., writer_buffer_mb: _Optional[float] = ..., pending_expiry_secs: _Optional[float] = ..., order: _Optional[_Union[SnapshotConfig.Order, str]] = ..., sort_field: _Optional[str] = ..., split: _Optional[str] = ..., train_folds: _Optional[_Iterable[int]] = ..., eval_folds: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class NegativeSampler(_message.Message):
     __slots__ = ("input_path", "num_sample", "attr_fields", "item_id_field", "attr_delimiter", "num_eval_sample", "field_delimiter")

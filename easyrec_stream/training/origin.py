@@ -7,6 +7,7 @@ from typing import NamedTuple
 from easyrec_stream.config.secrets import redacted_text
 from easyrec_stream.errors import PositionError
 from easyrec_stream.inputs.base import Input
+from easyrec_stream.inputs.snapshot.positions import led_into
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.stream.offsets import parse_saved
 from easyrec_stream.stream.position import Position
@@ -46,12 +47,15 @@ def choose_origin(config: EasyRecConfig, source: Input, latest: str | None) -> O
 
 def _reason_not_to_inherit(prefix: str, source: Input) -> str | None:
     settings = source.source
+    if isinstance(settings, str) and not source.endless:
+        return "files are read from their beginning"
     if not isinstance(settings, str) and (settings.offset_time or settings.offset_info):
         return "the config gives a start"
     text = storage.read_text(f"{prefix}.offset")
     if text is None:
         return "it has no .offset file, so reading begins at the earliest record"
-    saved = parse_saved(text, f"{prefix}.offset").values()
+    where = f"{prefix}.offset"
+    saved = led_into(source.topic, parse_saved(text, where), where).values()
     others = {entry.topic for entry in saved if isinstance(entry, Position)} - {source.topic}
     if others and isinstance(settings, str):
         return "it read another input, so these files are read from their beginning"

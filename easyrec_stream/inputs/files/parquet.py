@@ -1,19 +1,16 @@
 """Reads Parquet files. A record's sequence is its row number in the file, from 0."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
-from pyarrow.fs import LocalFileSystem
 
 from easyrec_stream.errors import ConfigError
 from easyrec_stream.inputs.files import content
 from easyrec_stream.inputs.files.base import FileInput, Part
 from easyrec_stream.inputs.files.columns import require_columns
+from easyrec_stream.inputs.files.row_groups import open_parquet, read_group
 from easyrec_stream.stream.chunk import Chunk
-
-_MAX_ROWS = 8192
 
 
 class ParquetInput(FileInput):
@@ -30,7 +27,7 @@ class ParquetInput(FileInput):
         try:
             file = open_parquet(part.path)
         except (OSError, ValueError) as error:
-            if not is_damage(error):
+            if not _is_damage(error):
                 raise
             if head and not part.start and not sequence:
                 yield self.damage(part.path, 0, "all its rows are lost", error)
@@ -50,32 +47,14 @@ class ParquetInput(FileInput):
                         if first < row:
                             yield Chunk(table[first - row :], np.arange(first, row))
                 except (OSError, ValueError) as error:
-                    if not is_damage(error):
+                    if not _is_damage(error):
                         raise
                     if row >= sequence:
                         loss = f"its {rows.stop - row:,} rows from row {row:,} on are lost"
                         yield self.damage(part.path, row, loss, error)
 
 
-def open_parquet(path: str) -> pq.ParquetFile:
-    """Reads page by page, so that memory does not follow the size of a row group."""
-    return pq.ParquetFile(
-        path,
-        filesystem=LocalFileSystem(),
-        buffer_size=1 << 16,
-        pre_buffer=False,
-        page_checksum_verification=True,
-    )
-
-
-def read_group(file: pq.ParquetFile, group: int, columns: Sequence[str]) -> Iterator[pa.Table]:
-    sizes = file.metadata.row_group(group)
-    rows = content.BLOCK_BYTES * sizes.num_rows // max(sizes.total_byte_size, 1)
-    for batch in file.iter_batches(min(max(rows, 1), _MAX_ROWS), [group], columns, False):
-        yield pa.Table.from_batches([batch]).select(columns)
-
-
-def is_damage(error: Exception) -> bool:
+def _is_damage(error: Exception) -> bool:
     """Arrow raises OSError for bad bytes too; only a fault of the machine has a number."""
     return getattr(error, "errno", None) is None
 

@@ -1,0 +1,85 @@
+"""`easyrec-stream snapshot`: keep a bounded read as Parquet."""
+
+import argparse
+import sys
+import time
+from pathlib import Path
+
+from easyrec_stream.cli.options import (
+    add_config_arguments,
+    config_from,
+    positive_count,
+    positive_number,
+)
+from easyrec_stream.config.problems import printable
+from easyrec_stream.config.snapshot_problems import COMPRESSIONS
+from easyrec_stream.errors import ConfigError
+from easyrec_stream.protos.dataset_pb2 import SnapshotConfig
+
+_NUMBERS = {
+    "shard_size_mb": (positive_number, "of one file, before compression"),
+    "writer_threads": (positive_count, "files written at once"),
+    "writer_buffer_mb": (positive_number, "memory for putting the rows in order"),
+    "pending_expiry_secs": (positive_number, "a silent writer counts as dead after this long"),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "A topic needs an end. Example: easyrec-stream snapshot job.config snapshots/monday "
+        "--datahub_train_input.end_time=now"
+    )
+    add_config_arguments(parser)
+    parser.add_argument("folder", metavar="DIR", help="a new or empty folder")
+    parser.add_argument("--compression", choices=COMPRESSIONS, help="default: zstd")
+    for name, (kind, meaning) in _NUMBERS.items():
+        default = getattr(SnapshotConfig(), name)
+        flag = f"--{name.replace('_', '-')}"
+        parser.add_argument(flag, type=kind, metavar="N", help=f"{meaning} (default: {default:g})")
+    parser.add_argument(
+        "--mode", choices=["train", "eval"], default="train", help="whose source (default: train)"
+    )
+    parser.add_argument(
+        "--task-index", type=int, default=0, metavar="I", help="this worker, from 0"
+    )
+    parser.add_argument(
+        "--task-num", type=positive_count, default=1, metavar="N", help="workers that share DIR"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from easyrec_stream.inputs.snapshot.saving import write_snapshot
+
+    if args.config is None and args.pipeline_config_path is None:
+        raise ConfigError("Name the config and then the folder: snapshot CONFIG DIR.")
+    if "://" in args.folder:
+        raise ConfigError("A snapshot needs a local or mounted folder.")
+    config = config_from(args, "read", args.mode)
+    for name in ("compression", *_NUMBERS):
+        if getattr(args, name) is not None:
+            setattr(config.data_config.snapshot, name, getattr(args, name))
+    shown, has_read = time.monotonic(), False
+
+    def show(rows: int) -> None:
+        nonlocal shown, has_read
+        has_read = True
+        if time.monotonic() - shown >= 5:
+            shown = time.monotonic()
+            print(f"{rows:,} rows read", file=sys.stderr)
+
+    folder = Path(args.folder)
+    snapshot = write_snapshot(config, folder, args.mode, args.task_index, args.task_num, show)
+    if snapshot is None:
+        print(
+            f"Worker {args.task_index} is done. The last of {args.task_num} completes the snapshot."
+        )
+        return 0
+    counts, shards = snapshot.manifest["counts"], snapshot.manifest["shards"]
+    size_mb = sum(shard["bytes"] for shard in shards) / 2**20
+    holds = "holds" if has_read or not snapshot.rows else "already holds"
+    lines = [f"{folder} {holds} {snapshot.rows:,} rows in {len(shards)} file(s), {size_mb:.1f} MB."]
+    for outcome in "filtered", "rejected":
+        lines += [f"  {rows:,} {outcome}: {why}" for why, rows in counts[outcome].items()]
+    lines += [f"  {counts['expired']:,} expired"] if counts["expired"] else []
+    print(*map(printable, lines), sep="\n")
+    return 0

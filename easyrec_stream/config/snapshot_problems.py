@@ -1,0 +1,39 @@
+"""Mistakes in data_config.snapshot."""
+
+from collections.abc import Iterator
+
+from easyrec_stream.config.problems import Problem
+from easyrec_stream.protos.dataset_pb2 import DatasetConfig, SnapshotConfig
+
+COMPRESSIONS = ("zstd", "gzip", "none")
+_BLOCK = "data_config.snapshot"
+_FOR_REPLAY = {"order", "sort_field", "split", "train_folds", "eval_folds"}
+
+
+def snapshot_problems(data: DatasetConfig) -> Iterator[Problem]:
+    for name, fault in _faults(data):
+        yield Problem(f"{_BLOCK}.{name} {fault}.", f"{_BLOCK}.{name}")
+
+
+def _faults(data: DatasetConfig) -> Iterator[tuple[str, str]]:
+    snapshot = data.snapshot
+    given = [field.name for field, _ in snapshot.ListFields()]
+    if snapshot.compression not in COMPRESSIONS:
+        yield "compression", f"must be zstd, gzip or none, not {snapshot.compression!r}"
+    if "://" in snapshot.path:
+        yield "path", "must be a local or mounted folder"
+    if data.input_type != DatasetConfig.SnapshotInput:
+        for name in sorted(_FOR_REPLAY.intersection(given)):
+            yield name, "needs input_type: SnapshotInput, with the snapshot as train_input_path"
+        return
+    if snapshot.path:
+        yield "path", "saves another input. SnapshotInput reads train_input_path: remove it"
+    if (snapshot.order == SnapshotConfig.SORTED) != bool(snapshot.sort_field):
+        yield "order", "must be SORTED with a sort_field, and only then"
+    shuffles = snapshot.order in (SnapshotConfig.BUFFER_SHUFFLE, SnapshotConfig.GLOBAL_SHUFFLE)
+    if "order" in given and data.HasField("shuffle") and data.shuffle != shuffles:
+        yield "order", f"contradicts shuffle: {str(data.shuffle).lower()}. Remove one of the two"
+    if "split" in given and not (snapshot.train_folds or snapshot.eval_folds):
+        yield "split", "needs train_folds or eval_folds"
+    if shared := set(snapshot.train_folds) & set(snapshot.eval_folds):
+        yield "eval_folds", f"has fold {min(shared)}, which is trained on too"

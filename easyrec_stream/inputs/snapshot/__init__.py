@@ -1,0 +1,1 @@
+"""Snapshots: a bounded read kept as Parquet, to replay and to split."""

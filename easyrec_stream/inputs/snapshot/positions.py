@@ -1,0 +1,68 @@
+"""How positions name a snapshot, and how they lead on into the topic that it came from."""
+
+import json
+import logging
+import re
+from pathlib import Path
+
+from easyrec_stream.errors import PositionError, StreamError
+from easyrec_stream.stream.chunk import Shard
+from easyrec_stream.stream.offsets import Saved, parse_saved
+from easyrec_stream.stream.position import Position
+
+log = logging.getLogger(__name__)
+
+_TOPIC = re.compile(r"snapshot:(.*) \((.*)\)", re.DOTALL)
+
+
+def topic_of(folder: Path, view: str) -> str:
+    """`view` tells the order and the folds, since positions count rows in that view."""
+    return f"snapshot:{folder} ({view})"
+
+
+def shards_of(identity: str, rows: int, count: int, mark: str) -> list[Shard]:
+    """Even stretches of a view of `rows` rows. `mark` stands for the split."""
+    bounds = [rows * number // count for number in range(count + 1)]
+    fingerprint = f"{identity}/{rows}/{mark}"
+    return [Shard(f"{bounds[n]}-{bounds[n + 1]}", n, True, fingerprint) for n in range(count)]
+
+
+def rows_of(shard_id: str) -> range:
+    return range(*map(int, shard_id.split("-")))
+
+
+def led_into(topic: str, saved: dict[str, Saved], where: str) -> dict[str, Saved]:
+    """The end positions of the snapshot that `saved` is in, if it is one of `topic`."""
+    positions = {shard: at for shard, at in saved.items() if isinstance(at, Position)}
+    topics = {position.topic for position in positions.values()}
+    match = _TOPIC.fullmatch(min(topics)) if len(topics) == 1 else None
+    if not match or topic.startswith(("snapshot:", "files:")):
+        return saved
+    from easyrec_stream.inputs.snapshot.store import Snapshot  # Streams need no Parquet otherwise.
+
+    try:
+        snapshot = Snapshot(match[1])
+    except StreamError as error:
+        raise PositionError(
+            f"{where} is in a snapshot, whose manifest says where to go on in {topic}. {error} "
+            "Put it back, or set offset_time."
+        ) from error
+    if snapshot.manifest["recipe"]["topic"] != topic:
+        return saved
+    identity, rows, mark = str(next(iter(positions.values())).fingerprint).split("/")
+    if identity != snapshot.id:
+        raise PositionError(
+            f"{where} is in an earlier snapshot than the one now at {match[1]!r}. "
+            "Put that one back, or set offset_time."
+        )
+    passed = sum(
+        len(rows_of(shard)) if at.epoch else at.sequence for shard, at in positions.items()
+    )
+    if passed < int(rows):
+        raise PositionError(
+            f"{where} has not reached the end of the snapshot {match[1]!r}, so going on in {topic} "
+            "would leave a gap. Finish the snapshot first, without drop_remainder."
+        )
+    if mark:
+        log.warning("Only some folds of the snapshot were trained on; the others stay left out.")
+    return parse_saved(json.dumps(snapshot.manifest["end"]), where)

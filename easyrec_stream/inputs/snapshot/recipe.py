@@ -1,0 +1,69 @@
+"""The settings that determine an input's rows. Their digest is a snapshot's fingerprint."""
+
+import re
+from typing import Any
+
+from google.protobuf import text_format
+
+from easyrec_stream.config.fields import input_fields
+from easyrec_stream.config.secrets import redacted_text
+from easyrec_stream.config.times import parse_time
+from easyrec_stream.errors import ConfigError
+from easyrec_stream.inputs.base import Input
+from easyrec_stream.inputs.snapshot.store import digest
+from easyrec_stream.protos.dataset_pb2 import DatasetConfig
+from easyrec_stream.stream.schema import Schema
+
+_OF_DATA = """label_fields sample_weight feature_fields separator filter filter_minus_1024
+    with_header file_encoding decimal_separator input_class max_records"""
+_OF_SOURCE = "endpoint region server offset_info offset_time end_time value_format"
+_SECRET_OPTION = re.compile(r"(?i)secret|passw|passphrase|token|credential|key")
+
+
+def require_bound(source: Input) -> None:
+    stream = not isinstance(source.source, str)
+    unbounded = source.endless and not (stream and source.source.end_time.strip())
+    if unbounded and not source.config.data_config.max_records:
+        fix = 'Give the source an end_time, such as "now"' if stream else "Turn follow_files off"
+        raise ConfigError(f"A snapshot needs an input that ends, and this one does not. {fix}.")
+
+
+def recipe_of(source: Input) -> dict[str, Any]:
+    """It is saved, so it holds no secret. Changing its form orphans users' snapshots."""
+    data = source.config.data_config
+    recipe = _given(data, _OF_DATA) | {"topic": source.topic}
+    recipe["input_fields"] = [
+        [field.input_name, DatasetConfig.FieldType.Name(field.input_type), field.default_val]
+        for field in input_fields(data)
+    ]
+    if isinstance(source.source, str):
+        recipe["files"] = digest([[shard.id, shard.fingerprint] for shard in source.list_shards()])
+        fields = Schema(source.config, source.mode).fields
+        recipe["list_separators"] = {f.name: f.separators for f in fields if f.separators != ["|"]}
+        return recipe
+    recipe |= _given(
+        text_format.Parse(redacted_text(source.source), type(source.source)()), _OF_SOURCE
+    )
+    for name in "offset_time", "end_time":
+        text = recipe.pop(name, "").strip().lower()
+        if text in ("now", "latest"):
+            recipe[name] = text
+        elif text not in ("", "earliest"):
+            recipe[name] = parse_time(text.upper(), name)
+    options = getattr(source.source, "options", {})
+    if plain := {name: options[name] for name in options if not _SECRET_OPTION.search(name)}:
+        recipe["options"] = digest(plain)
+    return recipe
+
+
+def fingerprint_of(recipe: dict[str, Any]) -> str:
+    return digest(recipe)[:16]
+
+
+def _given(message: Any, names: str) -> dict[str, Any]:
+    """Leaves out defaults, so that spelling one out, or a new setting, changes nothing."""
+    return {
+        field.name: value if isinstance(value, str | int) else list(value)
+        for field, value in message.ListFields()
+        if field.name in names.split() and value != field.default_value
+    }

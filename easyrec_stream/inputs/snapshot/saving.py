@@ -1,0 +1,218 @@
+"""Feeds a writer from an input: on its own, or while the rows pass through to a trainer."""
+
+import copy
+import logging
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from easyrec_stream.errors import ConfigError
+from easyrec_stream.inputs.base import Input
+from easyrec_stream.inputs.snapshot import store
+from easyrec_stream.inputs.snapshot.input import SnapshotInput
+from easyrec_stream.inputs.snapshot.marks import PendingError
+from easyrec_stream.inputs.snapshot.recipe import fingerprint_of, recipe_of, require_bound
+from easyrec_stream.inputs.snapshot.writer import Writer
+from easyrec_stream.protos.dataset_pb2 import DatasetConfig
+from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
+from easyrec_stream.stream.batch import Batch
+from easyrec_stream.stream.chunk import Chunk, Shard, Start
+from easyrec_stream.stream.offsets import parse_saved
+from easyrec_stream.stream.progress import ShardProgress
+
+log = logging.getLogger(__name__)
+
+_BATCH_ROWS = 4096
+
+
+def write_snapshot(
+    config: EasyRecConfig,
+    folder: Path,
+    mode: str = "train",
+    task_index: int = 0,
+    task_num: int = 1,
+    on_rows: Callable[[int], None] = lambda rows: None,
+) -> store.Snapshot | None:
+    """The snapshot, or None while other workers' rows are still to come."""
+    with Input.from_config(_plain(config), mode, task_index, task_num) as source:
+        require_bound(source)
+        recipe = recipe_of(source)
+        if not store.is_complete(folder):
+            writer, start, end, rows = Writer(source, recipe, folder), "", "", 0
+            try:
+                if writer.begin():
+                    start = source.offset
+                    for batch in source.batches():
+                        writer.add(batch)
+                        on_rows(rows := rows + len(batch))
+                    end = source.offset
+                if not writer.finish(start, end):
+                    return None
+            finally:
+                writer.close()
+        return _matching(folder, recipe)
+
+
+class ReadThrough(Input):
+    """Replays the snapshot of `live` if there is one; else reads `live`, and saves its rows."""
+
+    def __init__(self, live: Input, check_mode: bool) -> None:
+        super().__init__(live.config, live.mode, live.task_index, live.task_num, check_mode)
+        data = live.config.data_config
+        require_bound(live)
+        # max_records cuts a run short, not the snapshot that it reads.
+        self._recipe = {k: v for k, v in recipe_of(live).items() if k != "max_records"}
+        folder = Path(data.snapshot.path).expanduser()
+        self._folder = (
+            folder if store.is_complete(folder) else folder / fingerprint_of(self._recipe)
+        )
+        self._live = self._active = live
+        self._writer: Writer | None = None
+        self._start = ""
+        self._saving = threading.RLock()
+        self._decided = False
+        if store.is_complete(self._folder):
+            self._active = self._replay(_matching(self._folder, self._recipe))
+
+    def list_shards(self) -> Sequence[Shard]:
+        return self._active.list_shards()
+
+    def locate(self, shard: Shard, start: Start) -> int:
+        return self._active.locate(shard, start)
+
+    def read(self, shard: Shard, sequence: int) -> Iterator[Chunk]:
+        return self._active.read(shard, sequence)
+
+    def on_checkpoint(self, offset: str) -> None:
+        self._active.on_checkpoint(offset)
+
+    @property
+    def topic(self) -> str:
+        return self._active.topic
+
+    @property
+    def offset(self) -> str:
+        return self._active.offset
+
+    def progress(self) -> dict[str, ShardProgress]:
+        return self._active.progress()
+
+    def batches(self, idle_secs: float | None = None) -> Iterator[Batch]:
+        self._begin()
+        for batch in self._active.batches(idle_secs):
+            with self._saving:
+                if self._writer:
+                    writer, self._writer = self._writer, None
+                    try:
+                        writer.add(batch)
+                    except BaseException:
+                        writer.close()  # It lacks these rows, so it must never finish.
+                        raise
+                    self._writer = writer
+            yield batch
+        self._finish()
+
+    def close(self) -> None:
+        self._closed = True
+        self._active.close()
+        self._live.close()
+        self._give_up()
+
+    def _seek(self, offset: str | bytes, where: str) -> None:
+        topics = {getattr(saved, "topic", None) for saved in parse_saved(offset, where).values()}
+        if self._active is not self._live and topics - {self._active.topic}:
+            self._active.close()
+            self._active = self._live
+        self._active._seek(offset, where)
+        self._give_up()
+        if self._active is self._live:
+            log.info("This run resumes within %s, so it saves no snapshot.", self._live.topic)
+
+    def _give_up(self) -> None:
+        with self._saving:
+            if self._writer:
+                self._writer.close()
+            self._writer, self._decided = None, True
+
+    def _replay(self, snapshot: store.Snapshot) -> Input:
+        log.info("Reading the snapshot %s in place of %s.", snapshot.folder, self._live.topic)
+        config = copy.deepcopy(self.config)
+        config.train_input_path = config.eval_input_path = str(snapshot.folder)
+        config.data_config.ClearField("snapshot")
+        if not self._live.repeatable:
+            config.data_config.num_epochs = 1
+        return SnapshotInput(config, self.mode, self.task_index, self.task_num, self._check_mode)
+
+    def _begin(self) -> None:
+        data = self.config.data_config
+        with self._saving:
+            decided, self._decided = self._decided, True
+            if decided or self._active is not self._live:
+                return
+            repeats = self._live.repeatable and self.mode == "train" and data.num_epochs != 1
+            if data.max_records or repeats:
+                log.warning(
+                    "With %s no snapshot is saved. `easyrec-stream snapshot CONFIG %s` makes one.",
+                    "max_records" if data.max_records else "num_epochs other than 1",
+                    self._folder,
+                )
+                return
+            writer = Writer(self._live, self._recipe, self._folder)
+            try:
+                if writer.begin():
+                    log.info("Saving the rows of %s in %s.", self._live.topic, self._folder)
+                    self._start = self._live.offset
+                self._writer = writer
+            except PendingError as error:
+                log.warning("%s This run reads through without saving.", error)
+            finally:
+                if not self._writer:
+                    writer.close()
+
+    def _finish(self) -> None:
+        with self._saving:
+            if not self._writer or self._closed:
+                return
+            try:
+                end = self._live.offset
+                if self.config.data_config.drop_remainder and self._start:
+                    end = self._save_remainder(self._writer, end)
+                if self._writer.finish(self._start, end):
+                    log.info("The snapshot %s is complete.", self._folder)
+            except PendingError as error:
+                log.warning("%s", error)
+            finally:
+                self._give_up()
+
+    def _save_remainder(self, writer: Writer, offset: str) -> str:
+        """The rows that filled no batch belong in the snapshot all the same."""
+        reader = type(self._live)
+        with reader(_plain(self.config), self.mode, self.task_index, self.task_num) as rest:
+            rest.seek(offset)
+            for batch in rest.batches():
+                writer.add(batch)
+            return rest.offset
+
+
+def _plain(config: EasyRecConfig) -> EasyRecConfig:
+    """Each row once, in order, from the source itself."""
+    plain = copy.deepcopy(config)
+    plain.data_config.MergeFrom(
+        DatasetConfig(shuffle=False, num_epochs=1, drop_remainder=False, batch_size=_BATCH_ROWS)
+    )
+    plain.data_config.ClearField("eval_batch_size")
+    plain.data_config.snapshot.ClearField("path")
+    return plain
+
+
+def _matching(folder: Path, recipe: dict[str, object]) -> store.Snapshot:
+    snapshot = store.Snapshot(folder)
+    saved = snapshot.manifest["recipe"]
+    if differing := [
+        name for name in sorted({*saved, *recipe}) if saved.get(name) != recipe.get(name)
+    ]:
+        raise ConfigError(
+            f"{str(folder)!r} is a snapshot of other rows: it differs in {', '.join(differing)}. "
+            "Choose another folder, or delete that one."
+        )
+    return snapshot

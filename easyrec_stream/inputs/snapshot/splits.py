@@ -1,0 +1,155 @@
+"""Splits: a fold number for each row of a snapshot, kept beside it."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from easyrec_stream.errors import ConfigError, suggest
+from easyrec_stream.inputs.snapshot import store
+from easyrec_stream.stream.arrays import contiguous
+from easyrec_stream.stream.filters import stable_hash
+from easyrec_stream.stream.values import convert
+from easyrec_stream.training import storage
+
+MAX_FOLDS = 255
+_MAX_CLASSES = 1000
+#: As seconds this is the year 5138, and as milliseconds 1973.
+_FIRST_MILLISECONDS = 1e11
+
+#: Gives the folds of the next rows from their values.
+Dealer = Callable[[pa.Array], npt.NDArray[Any]]
+
+
+class Split:
+    def __init__(self, snapshot: store.Snapshot, name: str) -> None:
+        path = _path(snapshot, name)
+        if not path.exists():
+            known = [other.stem for other in path.parent.glob("*.json")]
+            raise ConfigError(
+                f"The snapshot {str(snapshot.folder)!r} has no split {name!r}."
+                f"{suggest(name, known)} Make one with `easyrec-stream split`."
+            )
+        self.document = store.read_document(path)
+        #: The number of rows in each fold.
+        self.sizes: list[int] = self.document["rows"]
+        self._folds = path.with_suffix(".folds")
+        if self.document["snapshot"] != snapshot.id:
+            raise store.damaged(path, "it belongs to another snapshot")
+        if not self._folds.is_file() or store.sha256(self._folds) != self.document["sha256"]:
+            raise store.damaged(self._folds, "it is missing, or its checksum is wrong")
+
+    def folds(self, start: int, count: int) -> npt.NDArray[np.uint8]:
+        return np.fromfile(self._folds, np.uint8, count, offset=start)
+
+
+def stratified(snapshot: store.Snapshot, name: str, field: str, folds: int, seed: int) -> Split:
+    """Each value's rows are dealt in rounds, one to each fold, in an order drawn for that round."""
+    dealt: dict[str, int] = {}
+
+    def deal(values: pa.Array) -> npt.NDArray[Any]:
+        coded = values.cast(pa.string()).dictionary_encode(null_encoding="encode")
+        classes, result = coded.indices.to_numpy(), np.zeros(len(values), np.int64)
+        for number, value in enumerate(coded.dictionary.to_pylist()):
+            rows = np.flatnonzero(classes == number)
+            first = dealt.setdefault(value, 0)
+            if len(dealt) > _MAX_CLASSES:
+                raise ConfigError(
+                    f"{field!r} has over {_MAX_CLASSES:,} values, too many to stratify by. "
+                    "Name another field with --stratify, or use --group."
+                )
+            dealt[value] += len(rows)
+            begun = first - first % folds
+            places = pa.array(np.arange(begun, -(-dealt[value] // folds) * folds))
+            rounds = (
+                stable_hash(places, f"{seed}/{value}").reshape(-1, folds).argsort(kind="stable")
+            )
+            result[rows] = rounds.ravel()[first - begun :][: len(rows)]
+        return result
+
+    return _write(snapshot, name, field, folds, {"kind": "stratified", "seed": seed}, deal)
+
+
+def grouped(snapshot: store.Snapshot, name: str, field: str, folds: int, seed: int) -> Split:
+    """A value's fold follows from its hash, so it is the same in every snapshot."""
+    how = {"kind": "grouped", "seed": seed}
+    return _write(
+        snapshot, name, field, folds, how, lambda values: stable_hash(values, str(seed)) % folds
+    )
+
+
+def cut(snapshot: store.Snapshot, name: str, field: str, time_ms: int) -> Split:
+    """Fold 0 is before the time, and fold 1 from it on."""
+
+    def deal(values: pa.Array) -> npt.NDArray[Any]:
+        times = convert(values, pa.float64())[0]
+        if not pc.all(pc.is_finite(times), skip_nulls=False).as_py():
+            raise ConfigError(
+                f"Some rows have no time in {field!r}; those of files have no record time. "
+                "Name a field of Unix seconds or milliseconds with --time-field."
+            )
+        numbers = times.to_numpy()
+        return np.where(numbers < _FIRST_MILLISECONDS, numbers * 1000, numbers) >= time_ms
+
+    return _write(snapshot, name, field, 2, {"kind": "cut", "time": time_ms}, deal)
+
+
+def label_means(snapshot: store.Snapshot, split: Split, label: str) -> list[float] | None:
+    """None if the label is not one number."""
+    sums = np.zeros(len(split.sizes))
+    for start, values in _values(snapshot, label):
+        numbers = convert(values, pa.float64())[0]
+        if numbers.null_count:
+            return None
+        sums += np.bincount(split.folds(start, len(values)), numbers.to_numpy(), len(sums))
+    return (sums / split.sizes).tolist()
+
+
+def _write(
+    snapshot: store.Snapshot, name: str, field: str, folds: int, how: dict[str, Any], deal: Dealer
+) -> Split:
+    field = snapshot.column(field, "The field to split by")
+    path, how = _path(snapshot, name), how | {"field": field, "folds": folds}
+    if path.exists():
+        if (split := Split(snapshot, name)).document["how"] != how:
+            raise ConfigError(
+                f"The snapshot has another split named {name!r}, which models may depend on. "
+                f"Give this one its own --name, or delete {str(path)!r}."
+            )
+        return split
+    path.parent.mkdir(exist_ok=True)
+    sizes, numbers = np.zeros(folds, np.int64), path.with_suffix(".folds")
+    try:
+        with numbers.open("wb") as file:
+            for _, values in _values(snapshot, field):
+                dealt = deal(values).astype(np.uint8)
+                sizes += np.bincount(dealt, minlength=folds)
+                file.write(dealt.tobytes())
+        if not sizes.all():
+            advice = "Choose a time within the rows'" if "time" in how else "Ask for fewer folds"
+            raise ConfigError(f"Fold {sizes.argmin()} would have no rows. {advice}.")
+    except BaseException:
+        numbers.unlink(missing_ok=True)
+        raise
+    storage.sync(str(numbers))
+    content = {"snapshot": snapshot.id, "how": how, "rows": sizes.tolist()}
+    store.write_document(path, content | {"sha256": store.sha256(numbers)})
+    return Split(snapshot, name)
+
+
+def _values(snapshot: store.Snapshot, field: str) -> Iterator[tuple[int, pa.Array]]:
+    start = 0
+    for table in snapshot.tables([field], 0, snapshot.rows):
+        yield start, contiguous(table[field])
+        start += len(table)
+
+
+def _path(snapshot: store.Snapshot, name: str) -> Path:
+    if not re.fullmatch(r"\w[\w-]{0,99}", name):
+        raise ConfigError(f"A split's name has letters, digits, _ and - only, unlike {name!r}.")
+    return snapshot.folder / "_splits" / f"{name}.json"

@@ -1,0 +1,151 @@
+"""A complete snapshot: its manifest and its rows. docs/snapshots.md describes the format."""
+
+import hashlib
+import json
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from easyrec_stream.errors import ConfigError, SourceError, suggest
+from easyrec_stream.inputs.files.row_groups import open_parquet, read_group
+from easyrec_stream.training import storage
+
+VERSION = 1
+MANIFEST = "_manifest.json"
+PENDING = "_pending"
+TIME = "_time"
+#: Where each row came from.
+ORIGINS = pa.schema(
+    [
+        ("_shard", pa.string()),
+        ("_sequence", pa.int64()),
+        ("_row", pa.int64()),
+        (TIME, pa.timestamp("ms", "UTC")),
+    ]
+)
+
+
+class Snapshot:
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = _complete(Path(os.path.abspath(os.path.expanduser(folder))))
+        self.manifest = read_document(self.folder / MANIFEST)
+        #: Stands for all of it, since the manifest holds the files' checksums.
+        self.id: str = self.manifest["checksum"][:16]
+        self.rows: int = self.manifest["counts"]["rows"]
+        self.columns: list[str] = [column["name"] for column in self.manifest["schema"]]
+        self._verified: set[str] = set()
+        self._verifying = threading.Lock()
+
+    def column(self, name: str, setting: str) -> str:
+        """The snapshot's own spelling of `name`."""
+        for column in (name, *self.columns):
+            if column in self.columns and column.lower() == name.lower():
+                return column
+        raise ConfigError(
+            f"{setting}: the snapshot {str(self.folder)!r} has no column {name!r}."
+            f"{suggest(name, self.columns)} It holds the input fields that it was written with."
+        )
+
+    def check_sizes(self) -> None:
+        """Finds a lost or cut shard now, rather than when its turn comes."""
+        for entry in self.manifest["shards"]:
+            path = self.folder / entry["file"]
+            if not path.is_file():
+                raise damaged(path, "it is missing")
+            if (size := path.stat().st_size) != entry["bytes"]:
+                raise damaged(path, f"it has {size:,} bytes, not {entry['bytes']:,}")
+
+    def tables(self, columns: Sequence[str], start: int, stop: int) -> Iterator[pa.Table]:
+        """The rows from `start` up to `stop`, as recorded."""
+        row = 0
+        for entry in self.manifest["shards"]:
+            if row < stop and start < row + entry["rows"]:
+                yield from self._shard_tables(entry, columns, start - row, stop - row)
+            row += entry["rows"]
+
+    def _shard_tables(
+        self, entry: Mapping[str, Any], columns: Sequence[str], start: int, stop: int
+    ) -> Iterator[pa.Table]:
+        path, row = self.folder / entry["file"], 0
+        try:
+            with self._verifying:
+                if entry["file"] not in self._verified and sha256(path) != entry["sha256"]:
+                    raise damaged(path, "its checksum is wrong")
+                self._verified.add(entry["file"])
+            with open_parquet(str(path)) as file:
+                for group in range(file.metadata.num_row_groups):
+                    end = row + file.metadata.row_group(group).num_rows
+                    for table in read_group(file, group, columns) if start < end else ():
+                        if start < row + len(table):
+                            yield table[max(start - row, 0) : stop - row]
+                        if (row := row + len(table)) >= stop:
+                            return
+                    row = end
+        except (OSError, pa.ArrowInvalid) as error:
+            raise damaged(path, str(error).strip()) from error
+
+
+def is_complete(folder: Path) -> bool:
+    return (folder / MANIFEST).is_file()
+
+
+def _complete(folder: Path) -> Path:
+    """The snapshot at `folder`, or the only one that data_config.snapshot has put under it."""
+    if is_complete(folder):
+        return folder
+    if not folder.is_dir():
+        raise SourceError(f"There is no snapshot at {str(folder)!r}: it is not a folder.")
+    inside = sorted(filter(is_complete, folder.iterdir()))
+    if len(inside) == 1:
+        return inside[0]
+    if inside:
+        names = ", ".join(path.name for path in inside[:10])
+        raise ConfigError(f"{str(folder)!r} holds several snapshots ({names}). Name one of them.")
+    if (folder / PENDING).exists() or any(folder.glob(f"*/{PENDING}")):
+        raise SourceError(
+            f"The snapshot {str(folder)!r} is not complete. Wait for its writers, or run those "
+            "that died again."
+        )
+    raise SourceError(
+        f"{str(folder)!r} is not a snapshot: it has no {MANIFEST}. "
+        "Make one with `easyrec-stream snapshot`."
+    )
+
+
+def damaged(path: Path, how: str) -> SourceError:
+    return SourceError(f"{str(path)!r} is damaged: {how}. Copy it again, or write it anew.")
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def write_document(path: Path, content: Mapping[str, Any]) -> None:
+    """JSON with a version and a checksum of its own. It appears whole or not at all."""
+    document = {"version": VERSION, **content}
+    storage.write_text(str(path), json.dumps({**document, "checksum": digest(document)}, indent=1))
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    try:
+        document = json.loads(path.read_bytes())
+        version = document["version"]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise damaged(path, "it is not the JSON that was written") from None
+    if version != VERSION:
+        raise SourceError(
+            f"{str(path)!r} has format version {version!r:.20}, but this release reads version "
+            f"{VERSION}. Upgrade easyrec-stream."
+        )
+    if document.get("checksum") != digest({k: v for k, v in document.items() if k != "checksum"}):
+        raise damaged(path, "its checksum is wrong")
+    return document

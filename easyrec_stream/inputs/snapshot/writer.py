@@ -1,0 +1,210 @@
+"""Writes a snapshot.
+
+Each worker leaves its rows under _pending as sorted runs, and then a receipt. Whoever finds all the
+receipts there merges the runs into Parquet shards, and writes the manifest last.
+"""
+
+import contextlib
+import json
+import shutil
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from easyrec_stream.errors import ConfigError, StreamError
+from easyrec_stream.inputs.base import Input
+from easyrec_stream.inputs.snapshot import store
+from easyrec_stream.inputs.snapshot.marks import Mark, PendingError, require_expired
+from easyrec_stream.inputs.snapshot.recipe import fingerprint_of
+from easyrec_stream.inputs.snapshot.sorting import Block, Run, Sorter, merged, regrouped
+from easyrec_stream.stream.batch import Batch
+from easyrec_stream.stream.offsets import merge_offsets, parse_offset
+from easyrec_stream.stream.schema import Schema
+from easyrec_stream.training import storage
+
+_GROUP_BYTES = 4 << 20
+_MERGE_MARK = "merge.mark"
+
+
+class Writer:
+    """One worker's part: `begin`, `add` each batch, `finish`; and `close` in any case."""
+
+    def __init__(self, source: Input, recipe: dict[str, Any], folder: Path) -> None:
+        self._folder, self._recipe = folder, recipe
+        self._settings = source.config.data_config.snapshot
+        self._memory_bytes = self._settings.writer_buffer_mb * 2**20
+        fields = Schema(source.config, source.mode).arrow
+        if taken := {name.lower() for name in fields.names} & set(store.ORIGINS.names):
+            raise ConfigError(f"A snapshot has its own column {min(taken)!r}. Rename that field.")
+        self._schema = pa.schema([*fields, *store.ORIGINS])
+        self._pending = folder / store.PENDING
+        self._team = f"{fingerprint_of(recipe)}-{source.task_num}"
+        self._receipts = [self._pending / f"{self._team}-{i}.json" for i in range(source.task_num)]
+        self._receipt = self._receipts[source.task_index]
+        self._cleanup = contextlib.ExitStack()
+        self._sorter: Sorter | None = None
+
+    def begin(self) -> bool:
+        """False if this worker's rows are there already. Raises PendingError."""
+        with self._writing():
+            self._folder.mkdir(parents=True, exist_ok=True)
+            names = {path.name for path in self._folder.glob("[!.]*")} - {"lost+found"}
+            if names and not names & {store.PENDING, store.MANIFEST}:
+                raise ConfigError(
+                    f"{str(self._folder)!r} holds other files. A snapshot needs its own folder."
+                )
+            if store.MANIFEST in names or self._receipt.exists():
+                return False
+            self._pending.mkdir(exist_ok=True)
+            self._mark = self._take(self._receipt.with_suffix(".mark"))
+            for mark in self._pending.glob("*.mark"):
+                if not mark.name.startswith(f"{self._team}-"):
+                    require_expired(mark, self._settings.pending_expiry_secs)
+            if self._receipt.exists() or store.is_complete(self._folder):
+                return False  # Its writer finished between the first look and our mark.
+            for stale in self._pending.glob(f"{self._receipt.stem}.*.runs"):
+                stale.unlink(missing_ok=True)
+            self._runs_path = self._receipt.with_suffix(f".{self._mark.token}.runs")
+            self._cleanup.callback(self._discard_runs)
+            file = self._cleanup.enter_context(self._runs_path.open("w+b"))
+            self._sorter = Sorter(file, _recorded_order, self._memory_bytes)
+            return True
+
+    def add(self, batch: Batch) -> None:
+        if self._sorter and len(batch):
+            columns = [*batch.table.columns, *batch.origins().columns]
+            with self._writing():
+                self._sorter.add(pa.Table.from_arrays(columns, schema=self._schema))
+
+    def finish(self, start: str, end: str) -> bool:
+        """Takes this worker's first and last offsets. True if the snapshot is now complete."""
+        with self._writing():
+            wrote = self._sorter is not None
+            if self._sorter:
+                runs = [run.blocks for run in self._sorter.runs()]
+                self._mark.check()
+                storage.sync(str(self._runs_path))
+                receipt = {"file": self._runs_path.name, "runs": runs, "start": start, "end": end}
+                store.write_document(self._receipt, receipt)
+                self._sorter = None
+            self.close()
+            if not all(receipt.exists() for receipt in self._receipts):
+                return store.is_complete(self._folder)
+            try:
+                mark = self._take(self._pending / _MERGE_MARK)
+            except (PendingError, FileNotFoundError):
+                if wrote or store.is_complete(self._folder):
+                    return store.is_complete(self._folder)  # Another worker was quicker.
+                raise
+            if not store.is_complete(self._folder):
+                self._publish(mark)
+            self.close()
+            shutil.rmtree(self._pending, ignore_errors=True)
+            return True
+
+    def close(self) -> None:
+        self._cleanup.close()
+        self._sorter = None
+
+    def _discard_runs(self) -> None:
+        if self._sorter:
+            self._runs_path.unlink(missing_ok=True)
+
+    def _take(self, path: Path) -> Mark:
+        mark = Mark(path, self._settings.pending_expiry_secs)
+        self._cleanup.callback(mark.release)
+        return mark
+
+    def _publish(self, mark: Mark) -> None:
+        receipts = [store.read_document(path) for path in self._receipts]
+        runs = []
+        for receipt in receipts:
+            file: IO[bytes] = self._cleanup.enter_context(
+                (self._pending / receipt["file"]).open("rb")
+            )
+            runs += [Run(file, [Block(*block) for block in run]) for run in receipt["runs"]]
+        whole = merged(runs, _recorded_order, self._memory_bytes, str(self._pending), mark.check)
+        self._cleanup.enter_context(whole.file)
+        drafts = self._pending / mark.token
+        drafts.mkdir()
+        self._cleanup.callback(shutil.rmtree, drafts, ignore_errors=True)
+        ranges = list(_shard_ranges(whole.blocks, self._settings.shard_size_mb * 2**20))
+        paths = [drafts / f"part-{number:05}.parquet" for number in range(len(ranges))]
+        with ThreadPoolExecutor(self._settings.writer_threads, "easyrec-stream-write") as pool:
+            shards = list(pool.map(self._write_shard, paths, ranges, [whole] * len(paths)))
+        mark.check()
+        for stale in self._folder.glob("part-*.parquet"):
+            stale.unlink()
+        for path in paths:
+            path.rename(self._folder / path.name)
+        storage.sync(str(self._folder))
+        start, end = (merge_offsets(r[side] for r in receipts) for side in ("start", "end"))
+        manifest = {
+            "fingerprint": fingerprint_of(self._recipe),
+            "recipe": self._recipe,
+            "schema": [{"name": field.name, "type": str(field.type)} for field in self._schema],
+            "counts": {"rows": sum(map(len, ranges)), **_dropped(start, end)},
+            "shards": shards,
+            "start": json.loads(start),
+            "end": json.loads(end),
+        }
+        store.write_document(self._folder / store.MANIFEST, manifest)
+
+    def _write_shard(self, path: Path, rows: range, whole: Run) -> dict[str, Any]:
+        group_bytes = min(_GROUP_BYTES, self._memory_bytes / (4 * self._settings.writer_threads))
+        compression = self._settings.compression
+        with pq.ParquetWriter(
+            str(path), self._schema, compression=compression, write_page_checksum=True
+        ) as file:
+            for table in regrouped(whole.tables(rows.start, rows.stop), group_bytes):
+                file.write_table(table)
+        storage.sync(str(path))
+        size, checksum = path.stat().st_size, store.sha256(path)
+        return {"file": path.name, "rows": len(rows), "bytes": size, "sha256": checksum}
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StreamError(
+                f"The snapshot {str(self._folder)!r} cannot be written: {error.strerror or error}. "
+                "Mend that and run again; nothing incomplete will be read."
+            ) from error
+
+
+def _recorded_order(table: pa.Table) -> Sequence[pa.ChunkedArray]:
+    """Rows without a time, such as those of files, stay as they were read."""
+    time = table[store.TIME]
+    keys = [table[name] for name in ("_sequence", "_shard", "_row")]
+    if time.null_count:
+        timed = time.is_valid()
+        keys = [pc.if_else(timed, key, blank) for key, blank in zip(keys, (0, "", 0), strict=True)]
+    return [time.cast(pa.int64()).fill_null(0), *keys]
+
+
+def _shard_ranges(blocks: list[Block], shard_bytes: float) -> Iterator[range]:
+    """At least one, so that even a snapshot of no rows has its schema in Parquet."""
+    rows, nbytes = sum(block.rows for block in blocks), sum(block.nbytes for block in blocks)
+    step = max(1, int(rows * shard_bytes / max(nbytes, 1)))
+    return (range(start, min(start + step, rows)) for start in range(0, max(rows, 1), step))
+
+
+def _dropped(start: str, end: str) -> dict[str, Any]:
+    """What the read left out. A start given as offset_info may bring counts of its own."""
+    before, after = ([at.counts for at in parse_offset(text).values()] for text in (start, end))
+
+    def tally(counts: list[Any], outcome: str) -> Counter[str]:
+        return sum((Counter(getattr(each, outcome)) for each in counts), Counter())
+
+    dropped: dict[str, Any] = {
+        outcome: dict(tally(after, outcome) - tally(before, outcome))
+        for outcome in ("filtered", "rejected")
+    }
+    return dropped | {"expired": sum(c.expired for c in after) - sum(c.expired for c in before)}

@@ -1,0 +1,133 @@
+import threading
+
+import pytest
+
+import easyrec_stream as es
+from easyrec_stream.localhub import LocalHub
+from tests.support.files import config_for, numbered, read, tuples, write
+from tests.support.snapshots import Topic, age_marks, replay
+
+
+def through(topic, settings="", **options):
+    return topic.config(f'snapshot {{ path: "{topic.folder}/kept" }} {settings}', **options)
+
+
+def complete(topic):
+    return [path.parent for path in topic.folder.glob("kept/*/_manifest.json")]
+
+
+def rest(source):
+    return [row for batch in source.batches() for row in tuples(batch.table)]
+
+
+def test_the_first_run_saves_and_later_ones_need_no_service(tmp_path):
+    with LocalHub() as hub:
+        topic = Topic(hub, tmp_path)
+        first = through(topic, "shuffle: true shuffle_buffer_size: 200")
+        later = through(topic, "batch_size: 7 num_epochs: 0")
+        assert sorted(read(first)[0]) == sorted(topic.rows)
+    assert read(later)[0] == read(later, mode="eval")[0] == replay(tmp_path / "kept") == topic.rows
+
+
+def test_other_rows_get_a_snapshot_of_their_own(topic):
+    read(through(topic))
+    assert len(read(through(topic, 'filter: "id < 10"'))[0]) == 10
+    assert sorted(len(replay(folder)) for folder in complete(topic)) == [10, 600]
+    with pytest.raises(es.StreamError, match="holds several snapshots"):
+        replay(topic.folder / "kept")
+
+
+def test_a_snapshot_made_by_the_command_is_used(topic):
+    topic.snapshot(name="kept")
+    topic.put([600])
+    assert read(through(topic))[0] == topic.rows
+    with pytest.raises(es.StreamError, match="differs in filter"):
+        read(through(topic, 'filter: "id < 10"'))
+
+
+def test_workers_save_together(topic):
+    for index in range(4):
+        assert not complete(topic)
+        read(through(topic), task_index=index, task_num=4)
+    assert replay(topic.folder / "kept") == topic.rows
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_second_writer_reads_through_without_writing(topic, caplog, workers):
+    with es.Input.from_config(through(topic)) as first:
+        rows = tuples(next(first.batches()).table)
+        shares = [read(through(topic), task_index=i, task_num=workers)[0] for i in range(workers)]
+        assert sorted(row for share in shares for row in share) == sorted(topic.rows)
+        assert "reads through without saving" in caplog.text
+        assert not complete(topic)
+        assert sorted(rows + rest(first)) == sorted(topic.rows)
+    assert replay(topic.folder / "kept") == topic.rows
+
+
+def test_a_writer_that_stood_still_is_replaced_and_spoils_nothing(topic, caplog):
+    with es.Input.from_config(through(topic)) as first:
+        rows = tuples(next(first.batches()).table)
+        read(through(topic, "snapshot { pending_expiry_secs: 0.000001 }"))
+        assert len(rows + rest(first)) == 600
+    assert "took over" in caplog.text
+    assert replay(topic.folder / "kept") == topic.rows
+
+
+def test_a_living_writer_renews_its_mark(topic):
+    with es.Input.from_config(through(topic, "snapshot { pending_expiry_secs: 0.04 }")) as source:
+        next(source.batches())
+        [mark] = age_marks(topic.folder, 3600)
+        oldest = mark.stat().st_mtime
+        for _ in range(6000):
+            if mark.stat().st_mtime > oldest or threading.Event().wait(0.01):
+                break
+        assert mark.stat().st_mtime > oldest
+
+
+def test_a_stopped_run_saves_nothing_and_resumes_exactly_whatever_is_saved_meanwhile(topic):
+    with es.Input.from_config(through(topic, "shuffle: true")) as source:
+        batch = next(source.batches())
+    assert not [path for path in topic.folder.rglob("*") if path.is_file()]
+    for snapshots in 0, 1:
+        with es.Input.from_config(through(topic)) as source:
+            source.seek(batch.offset)
+            assert sorted(tuples(batch.table) + rest(source)) == sorted(topic.rows)
+        assert len(complete(topic)) == snapshots
+        read(through(topic))
+
+
+def test_closing_in_mid_iteration_does_not_complete_it(topic):
+    source = es.Input.from_config(through(topic))
+    for _ in source.batches():
+        source.close()
+    assert not complete(topic)
+
+
+def test_a_replay_resumes_in_the_snapshot(topic, hub):
+    read(through(topic))
+    rows, offset = read(through(topic, "max_records: 100"))
+    requests = hub.requests.total()
+    with es.Input.from_config(through(topic)) as source:
+        source.seek(offset)
+        assert rows + rest(source) == topic.rows
+    assert hub.requests.total() == requests
+
+
+def test_a_dropped_remainder_is_saved_but_a_run_cut_short_is_not(topic, caplog):
+    assert len(read(through(topic, "max_records: 100"))[0]) == 100
+    assert "With max_records no snapshot is saved" in caplog.text
+    assert len(read(through(topic, "drop_remainder: true"))[0]) == 576
+    assert replay(topic.folder / "kept") == topic.rows
+
+
+def test_an_input_without_an_end_is_refused(topic):
+    with pytest.raises(es.StreamError, match="needs an input that ends"):
+        read(through(topic, source=""))
+
+
+def test_a_changed_file_is_not_served_from_its_old_snapshot(tmp_path):
+    config = config_for(tmp_path / "a.csv", f'snapshot {{ path: "{tmp_path}/kept" }}')
+    for size in 5, 6:
+        write("CSVInput", tmp_path / "a.csv", numbered(0, size))
+        assert read(config)[0] == read(config)[0] == numbered(0, size)
+    assert len(list(tmp_path.glob("kept/*/_manifest.json"))) == 2

@@ -1,0 +1,153 @@
+import os
+
+import pytest
+
+import easyrec_stream as es
+from easyrec_stream.cli import main
+from easyrec_stream.testing import check_contract
+from tests.support.files import read, tuples
+from tests.support.snapshots import FIRST_MS, replay, replay_config
+
+BUFFER = "snapshot { order: BUFFER_SHUFFLE } shuffle_buffer_size: 128"
+GLOBAL = "snapshot { order: GLOBAL_SHUFFLE }"
+SORTED = 'snapshot { order: SORTED sort_field: "price" }'
+
+
+def ids(rows):
+    return [row[1] for row in rows]
+
+
+@pytest.mark.parametrize("order", ["snapshot { order: RECORDED }", BUFFER, GLOBAL, SORTED])
+def test_the_contract(snapshot, order):
+    check_contract(replay_config(snapshot, f"{order} num_epochs: 2"), "id", [*range(600)] * 2)
+
+
+@pytest.mark.parametrize("order", ["", GLOBAL])
+def test_the_contract_on_some_folds(snapshot, order):
+    assert main(["split", str(snapshot), "--at", str(FIRST_MS + 250)]) == 0
+    config = replay_config(snapshot, f"{order} snapshot {{ train_folds: 1 }}")
+    check_contract(config, "id", range(250, 600))
+
+
+@pytest.mark.parametrize("field", ["price", "user"])
+def test_sorted_by_a_field_and_then_as_recorded(topic, snapshot, field):
+    settings = f"{SORTED.replace('price', field)} buffer_size_mb: 0.02"
+    place = {"user": 2, "price": 3}[field]
+    assert replay(snapshot, settings) == sorted(topic.rows, key=lambda row: row[place])
+
+
+def test_a_buffer_shuffles_nearby_rows_and_a_global_shuffle_all(snapshot):
+    near, far = (ids(replay(snapshot, f"{order} shuffle_seed: 1")) for order in (BUFFER, GLOBAL))
+    assert sorted(near[:128]) == list(range(128)) != near[:128]
+    assert {id // 100 for id in far[:64]} == set(range(6))
+
+
+@pytest.mark.parametrize("order", [BUFFER, GLOBAL])
+def test_the_same_seed_and_worker_count_give_the_same_batches(snapshot, order):
+    def batches(seed):
+        config = replay_config(snapshot, f"{order} shuffle_seed: {seed}")
+        with es.Input.from_config(config, "train", 1, 2) as source:
+            return [(tuples(batch.table), batch.offset) for batch in source.batches()]
+
+    assert batches(7) == batches(7)
+    assert batches(7)[0][0] != batches(8)[0][0]
+
+
+def test_the_global_order_does_not_depend_on_memory(snapshot):
+    plain = f"{GLOBAL} shuffle_buffer_size: 0"
+    assert replay(snapshot, plain) == replay(snapshot, f"{plain} buffer_size_mb: 0.02")
+
+
+def test_filter_max_records_and_epochs_apply(snapshot):
+    rows = replay(snapshot, 'filter: "id < 40" num_epochs: 3 max_records: 100')
+    assert ids(rows) == ([*range(40)] * 3)[:100]
+
+
+def test_some_columns_and_the_origins_can_be_read(snapshot):
+    config = replay_config(snapshot, fields={"label": "FLOAT", "ID": "STRING", "_time": "INT64"})
+    assert read(config)[0][5] == (0.0, "5", FIRST_MS + 5)
+
+
+def test_a_null_test_is_refused_unless_it_was_applied_when_writing(topic, hub):
+    hub.put("shop", topic.name, [[1, 600, "u", None]], shard="0")
+    folder = topic.snapshot(settings='filter: "price is null"')
+    assert ids(replay(folder, 'filter: "price is null"')) == [600]
+    with pytest.raises(es.StreamError, match="tests for null"):
+        replay(folder, 'filter: "id > 0 and user is not null"')
+
+
+def test_a_position_in_another_order_is_refused(snapshot):
+    _, offset = read(replay_config(snapshot, f"{GLOBAL} max_records: 64"))
+    source = es.Input.from_config(replay_config(snapshot, f"{GLOBAL} shuffle_seed: 5"))
+    with pytest.raises(es.StreamError, match=r"seed 0.*seed 5"):
+        source.seek(offset)
+
+
+def flip(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+@pytest.mark.parametrize("order", ["", GLOBAL])
+@pytest.mark.parametrize("harm", [flip, os.remove, lambda path: os.truncate(path, 100)])
+def test_a_damaged_shard_is_named(snapshot, order, harm):
+    harm(snapshot / "part-00001.parquet")
+    with pytest.raises(es.StreamError, match=r"part-00001.parquet' is damaged"):
+        replay(snapshot, order)
+
+
+@pytest.mark.parametrize("harm", [flip, lambda path: os.truncate(path, 100)])
+def test_a_damaged_manifest_is_named(snapshot, harm):
+    harm(snapshot / "_manifest.json")
+    with pytest.raises(es.StreamError, match=r"_manifest.json' is damaged"):
+        replay(snapshot)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ("snapshot { order: SORTED }", "must be SORTED with a sort_field"),
+        (SORTED.replace("price", "prize"), "no column 'prize'. Did you mean 'price'"),
+        (f"{SORTED} shuffle: true", "contradicts shuffle: true"),
+        ('snapshot { path: "x" }', "SnapshotInput reads train_input_path"),
+        ("snapshot { eval_folds: 0 }", "has no split 'default'"),
+        ("snapshot { eval_folds: 0 train_folds: 0 }", "which is trained on too"),
+        (f"{GLOBAL} input_type: ParquetInput", "needs input_type: SnapshotInput"),
+    ],
+)
+def test_a_setting_that_cannot_hold_is_refused(snapshot, settings, message):
+    with pytest.raises(es.StreamError, match=message):
+        replay(snapshot, settings)
+
+
+def resumed(config, offset):
+    with es.Input.from_config(config) as source:
+        source.seek(offset)
+        return [id for batch in source.batches() for id in batch.table["id"].to_pylist()]
+
+
+@pytest.mark.parametrize("order", ["", GLOBAL])
+def test_a_finished_snapshot_leads_into_its_topic_without_gap_or_overlap(topic, hub, order):
+    folder = topic.snapshot(source=f'end_time: "{FIRST_MS + 400}"')
+    children = hub.split("shop", topic.name, "2")
+    hub.put("shop", topic.name, [[1, 600, "u", 1.0]], shard=children[0])
+    rows, offset = read(replay_config(folder, order))
+    assert sorted(ids(rows) + resumed(topic.config(), offset)) == list(range(601))
+
+
+def test_going_live_is_refused_where_it_would_leave_a_gap(topic, snapshot, hub, tmp_path):
+    with pytest.raises(es.StreamError, match="has not reached the end of the snapshot"):
+        resumed(topic.config(), read(replay_config(snapshot, "max_records: 599"))[1])
+    _, offset = read(replay_config(snapshot))
+    other = topic.config()
+    other.datahub_train_input.topic = "other"
+    with pytest.raises(es.StreamError, match="holds positions in snapshot:"):
+        resumed(other, offset)
+    snapshot.rename(tmp_path / "moved")
+    with pytest.raises(es.StreamError, match="Put it back, or set offset_time"):
+        resumed(topic.config(), offset)
+    topic.put([600])
+    topic.snapshot()
+    with pytest.raises(es.StreamError, match="an earlier snapshot"):
+        resumed(topic.config(), offset)
