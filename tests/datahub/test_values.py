@@ -259,7 +259,7 @@ def test_a_checkpoint_in_the_middle_of_a_batch_is_exact(hub, answer):
     hub.quirks.cross_protocol = answer
     put_both_kinds(hub)
     seen, offset = [], None
-    for _ in range(7):
+    while len(seen) < 14:
         with reader(
             hub, offset=offset, batch_size=2, data="shuffle: true shuffle_seed: 1"
         ) as source:
