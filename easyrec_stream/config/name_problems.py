@@ -13,6 +13,7 @@ from easyrec_stream.protos.dataset_pb2 import DatasetConfig
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.stream.filters import Filter
 from easyrec_stream.stream.schema import Schema
+from easyrec_stream.training.scores import GROUPED_METRICS
 
 
 def name_range_problems(scope: Scope) -> Iterator[Problem]:
@@ -60,9 +61,11 @@ def name_problems(scope: Scope) -> Iterator[Problem]:
             yield from _unknown(path, expand_names([name]), features, "feature")
     if scope.purpose == "evaluate":
         for index, metric in enumerate(config.eval_config.metrics_set):
-            if metric.HasField("gauc"):
-                path = f"eval_config.metrics_set[{index}].gauc.uid_field"
-                yield from _unknown(path, [metric.gauc.uid_field], fields | features, "input field")
+            for kind, key in GROUPED_METRICS.items():
+                if metric.HasField(kind):  # type: ignore[arg-type]
+                    path = f"eval_config.metrics_set[{index}].{kind}.{key}"
+                    name = getattr(getattr(metric, kind), key)
+                    yield from _unknown(path, [name], fields | features, "input field")
 
 
 def _names(field: DatasetConfig.Field, data: DatasetConfig) -> list[str]:

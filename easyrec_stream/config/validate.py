@@ -11,6 +11,7 @@ from easyrec_stream.config.name_problems import name_problems, name_range_proble
 from easyrec_stream.config.problems import Problem, config_error, located
 from easyrec_stream.config.ranges import range_problems
 from easyrec_stream.config.scope import MODES, Purpose, Scope, Setting
+from easyrec_stream.config.serving_problems import serving_problems
 from easyrec_stream.config.source_problems import source_problems
 from easyrec_stream.errors import ConfigError
 from easyrec_stream.features.validate import feature_problems
@@ -50,7 +51,7 @@ def problems(scope: Scope) -> list[Problem]:
     config = scope.config
     found = [*support.refusals(scope), *range_problems(scope), *source_problems(scope)]
     if scope.purpose != "read":
-        found += _job_problems(scope)
+        found += [*_job_problems(scope), *serving_problems(scope)]
     if scope.purpose == "train":
         found += _placed(training_problems(config), scope, "train_config", found)
     # With either of these, every name would be reported as unknown.

@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ExportConfig(_message.Message):
-    __slots__ = ("batch_size", "exporter_type", "best_exporter_metric", "metric_bigger", "enable_early_stop", "early_stop_func", "early_stop_params", "max_check_steps", "multi_placeholder", "exports_to_keep", "multi_value_fields", "auto_multi_value", "placeholder_named_by_input", "filter_inputs", "export_features", "export_rtp_outputs", "asset_files")
+    __slots__ = ("batch_size", "exporter_type", "best_exporter_metric", "metric_bigger", "enable_early_stop", "early_stop_func", "early_stop_params", "max_check_steps", "multi_placeholder", "exports_to_keep", "multi_value_fields", "auto_multi_value", "placeholder_named_by_input", "filter_inputs", "export_features", "export_rtp_outputs", "asset_files", "export_interval_secs")
     BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
     EXPORTER_TYPE_FIELD_NUMBER: _ClassVar[int]
     BEST_EXPORTER_METRIC_FIELD_NUMBER: _ClassVar[int]
@@ -24,6 +24,7 @@ class ExportConfig(_message.Message):
     EXPORT_FEATURES_FIELD_NUMBER: _ClassVar[int]
     EXPORT_RTP_OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     ASSET_FILES_FIELD_NUMBER: _ClassVar[int]
+    EXPORT_INTERVAL_SECS_FIELD_NUMBER: _ClassVar[int]
     batch_size: int
     exporter_type: str
     best_exporter_metric: str
@@ -41,7 +42,8 @@ class ExportConfig(_message.Message):
     export_features: bool
     export_rtp_outputs: bool
     asset_files: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, batch_size: _Optional[int] = ..., exporter_type: _Optional[str] = ..., best_exporter_metric: _Optional[str] = ..., metric_bigger: bool = ..., enable_early_stop: bool = ..., early_stop_func: _Optional[str] = ..., early_stop_params: _Optional[str] = ..., max_check_steps: _Optional[int] = ..., multi_placeholder: bool = ..., exports_to_keep: _Optional[int] = ..., multi_value_fields: _Optional[_Union[MultiValueFields, _Mapping]] = ..., auto_multi_value: bool = ..., placeholder_named_by_input: bool = ..., filter_inputs: bool = ..., export_features: bool = ..., export_rtp_outputs: bool = ..., asset_files: _Optional[_Iterable[str]] = ...) -> None: ...
+    export_interval_secs: float
+    def __init__(self, batch_size: _Optional[int] = ..., exporter_type: _Optional[str] = ..., best_exporter_metric: _Optional[str] = ..., metric_bigger: bool = ..., enable_early_stop: bool = ..., early_stop_func: _Optional[str] = ..., early_stop_params: _Optional[str] = ..., max_check_steps: _Optional[int] = ..., multi_placeholder: bool = ..., exports_to_keep: _Optional[int] = ..., multi_value_fields: _Optional[_Union[MultiValueFields, _Mapping]] = ..., auto_multi_value: bool = ..., placeholder_named_by_input: bool = ..., filter_inputs: bool = ..., export_features: bool = ..., export_rtp_outputs: bool = ..., asset_files: _Optional[_Iterable[str]] = ..., export_interval_secs: _Optional[float] = ...) -> None: ...
 
 class MultiValueFields(_message.Message):
     __slots__ = ("input_name",)

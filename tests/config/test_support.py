@@ -50,7 +50,7 @@ def test_an_unclassified_field_warns(job, monkeypatch):
         ("model_config.num_class", "1", ""),
         ("model_config.losses", "weight: 1", "train"),
         ("train_config.optimizer_config[0].use_moving_average", "true", "train"),
-        ("export_config.export_features", "true", "export"),
+        ("export_config.export_features", "true", "train export"),
     ],
 )
 def test_only_a_purpose_that_needs_a_setting_refuses_it(job, outcome, path, value, refusing):

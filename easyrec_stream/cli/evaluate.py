@@ -1,0 +1,42 @@
+"""`easyrec-stream evaluate`."""
+
+import argparse
+import json
+
+from easyrec_stream.cli.options import add_config_arguments, config_from
+from easyrec_stream.config.problems import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    add_span_arguments(parser, "after what the checkpoint has trained on")
+    parser.add_argument("--json", action="store_true", help="print one JSON object, for scripts")
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.add_argument(
+        "--checkpoint_path",
+        metavar="PATH",
+        help="a checkpoint prefix or a folder (default: the latest in model_dir)",
+    )
+
+
+def add_span_arguments(parser: argparse.ArgumentParser, usual_start: str) -> None:
+    parser.add_argument(
+        "--start", metavar="TIME", help=f"a time, or earliest (default: {usual_start})"
+    )
+    parser.add_argument(
+        "--end", metavar="TIME", help="a time, or now (default: the source's end_time, or now)"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from easyrec_stream.training.evaluate import describe, evaluate
+
+    result = evaluate(config_from(args, "evaluate"), args.checkpoint_path, args.start, args.end)
+    if args.json:
+        print(json.dumps(result, indent=2))
+    else:
+        print("\n".join(map(printable, describe(result).split("\n"))))
+    return 0

@@ -1,0 +1,23 @@
+"""`easyrec-stream export`."""
+
+import argparse
+
+from easyrec_stream.cli.evaluate import add_model_arguments
+from easyrec_stream.cli.options import config_from
+from easyrec_stream.config.problems import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    parser.add_argument(
+        "--export_dir",
+        metavar="DIR",
+        help="the folder to add a numbered version to (default: where train puts its exports)",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from easyrec_stream.training.export import export
+
+    print(printable(export(config_from(args, "export"), args.export_dir, args.checkpoint_path)))
+    return 0

@@ -1,0 +1,41 @@
+"""`easyrec-stream predict`."""
+
+import argparse
+
+from easyrec_stream.cli.evaluate import add_model_arguments, add_span_arguments
+from easyrec_stream.cli.options import config_from
+from easyrec_stream.config.problems import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    parser.add_argument(
+        "--output_path",
+        required=True,
+        metavar="FILE",
+        help="where the scores go: .parquet, .tsv, or else CSV",
+    )
+    parser.add_argument("--input_path", metavar="PATH", help="the same as --eval_input_path")
+    parser.add_argument(
+        "--reserved_cols",
+        default="ALL_COLUMNS",
+        metavar="A,B",
+        help="input fields to write beside the scores; also _shard, _sequence, _row and _time "
+        "(default: ALL_COLUMNS, which is every field but the labels and the weight)",
+    )
+    add_span_arguments(parser, "the source's own start")
+
+
+def run(args: argparse.Namespace) -> int:
+    from easyrec_stream.training.predict import predict
+    from easyrec_stream.training.scores_reading import describe_account
+
+    if args.input_path is not None:
+        args.overrides.append(("eval_input_path", args.input_path))
+    keep = [name.strip() for name in args.reserved_cols.split(",") if name.strip()]
+    config = config_from(args, "predict")
+    account = predict(config, args.output_path, args.checkpoint_path, keep, args.start, args.end)
+    first, *rest = describe_account(account)
+    for line in (f"Wrote {args.output_path}: {first}", *rest):
+        print(printable(line))
+    return 0

@@ -1,0 +1,1 @@
+"""The adapter behind `easyrec_stream.keras`."""

@@ -1,0 +1,109 @@
+import json
+import os
+import threading
+from unittest import mock
+
+import numpy as np
+import pyarrow.csv
+import pyarrow.parquet
+import pytest
+from sklearn import metrics
+
+import easyrec_stream as es
+from easyrec_stream.cli import main
+from easyrec_stream.errors import SourceError
+from easyrec_stream.training import predict
+from easyrec_stream.training.evaluate import Evaluator, describe
+from tests.support.memory import Topic
+from tests.support.shop import make_rows
+
+AS_CSV = "--data_config.input_type=CSVInput"
+
+
+def test_evaluate_scores_the_rows_after_the_checkpoint(job, capsys):
+    assert main(["evaluate", job.path, "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    y, w, users = (job.fresh[name].to_numpy() for name in ("label", "weight", "user_id"))
+    groups = [users == user for user in np.unique(users)]
+    aucs = [metrics.roc_auc_score(y[at], job.probs[at], sample_weight=w[at]) for at in groups]
+    expected = {
+        "auc": metrics.roc_auc_score(y, job.probs, sample_weight=w),
+        "log_loss": metrics.log_loss(y, job.probs, sample_weight=w),
+        "gauc": np.mean(aucs),
+        "calibration": (w @ job.probs) / (w @ y),
+    }
+    assert {name: result["metrics"][name] for name in expected} == pytest.approx(expected, 1e-3)
+    read = result["read"]
+    assert (result["step"], read["rows"], read["end"]) == (20, 200, "now")
+    spans = [(each["first_sequence"], each["last_sequence"]) for each in read["shards"].values()]
+    assert spans == [(320, 419)] * 2
+    assert "shard 1: 100 rows, sequences 320 to 419" in describe(result)
+
+
+def test_one_evaluator_takes_each_checkpoint_and_num_examples_limits_it(job):
+    config = es.load_config(job.path)
+    config.eval_config.num_examples = 500
+    evaluator = Evaluator(config)
+    first = evaluator.evaluate(f"{config.model_dir}/model.ckpt-0")
+    last = evaluator.evaluate(start="earliest")
+    assert first["read"]["rows"] == last["read"]["rows"] == 500
+    assert last["metrics"]["log_loss"] < first["metrics"]["log_loss"]
+    assert "500 rows (the limit)" in describe(last)
+
+
+def test_predict_keeps_ids_so_that_scores_join_back(job, tmp_path, capsys):
+    output = tmp_path / "new/scores.parquet"
+    kept = "--reserved_cols=request,_shard,_sequence"
+    assert main(["predict", job.path, f"--output_path={output}", kept]) == 0
+    assert "840 rows of datahub:shop/clicks, from earliest, up to now" in capsys.readouterr().out
+    table = pyarrow.parquet.read_table(output)
+    assert table.column_names == ["request", "_shard", "_sequence", "probs", "logits"]
+    scores = {row["request"]: row["probs"] for row in table.to_pylist()}
+    assert len(scores) == table.num_rows == 840
+    assert [scores[id] for id in job.fresh["request"].to_pylist()] == pytest.approx(job.probs, 1e-5)
+    assert os.listdir(output.parent) == ["scores.parquet"]
+
+
+def test_predict_on_files_without_labels(job, tmp_path, capsys):
+    source, output = tmp_path / "rows.csv", tmp_path / "scores.csv.gz"
+    pyarrow.csv.write_csv(job.fresh.drop_columns(["label", "weight"]), source)
+    command = ["predict", job.path, AS_CSV, f"--input_path={source}", f"--output_path={output}"]
+    assert main([*command, "--data_config.filter=item_id != 3"]) == 0
+    kept = job.fresh["item_id"].to_numpy() != 3
+    assert f"not scored: {(~kept).sum()} filtered (item_id != 3)" in capsys.readouterr().out
+    options = pyarrow.csv.ParseOptions(newlines_in_values=True)
+    table = pyarrow.csv.read_csv(output, parse_options=options)
+    assert table.column_names == ["request", "user_id", "item_id", "price", "probs", "logits"]
+    assert table["request"].equals(job.fresh["request"].filter(kept))
+    assert table["probs"].to_numpy() == pytest.approx(job.probs[kept], 1e-5)
+    assert main([*command, "--reserved_cols=request,label"]) == 1
+    assert "label" in capsys.readouterr().err
+
+
+def test_a_predict_that_fails_half_way_leaves_the_earlier_file(job, tmp_path):
+    topic = Topic(chunk_records=32)
+    for row in make_rows(0, 64).to_pylist():
+        topic.put(0, row)
+    output = tmp_path / "scores.csv"
+    output.write_text("earlier")
+    seen = []
+
+    def fail_at_the_end(kind, shard):
+        if topic.calls["read"] > 2:
+            scoring.wait(240)
+            seen.append(output.read_text())
+            raise SourceError("the topic was deleted")
+
+    def note_scoring(self, table):
+        write(self, table)
+        scoring.set()
+
+    scoring, write, topic.before = threading.Event(), predict._Sink.write, fail_at_the_end
+    topic.put(0, row)
+    config = es.load_config(job.path)
+    config.custom_eval_input.topic, config.data_config.input_class = topic.name, "MemoryInput"
+    with mock.patch.object(predict._Sink, "write", note_scoring), pytest.raises(SourceError):
+        predict.predict(config, str(output))
+    assert scoring.is_set()
+    assert seen == ["earlier"]
+    assert [(path, path.read_text()) for path in tmp_path.iterdir()] == [(output, "earlier")]
