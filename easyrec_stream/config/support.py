@@ -92,7 +92,8 @@ SUPPORT: dict[str, dict[Rule, str]] = {
             lambda scope, _: isinstance(scope.source, str),
         ): "feature_fields",
         _warn("it applies to files.", _streaming): """with_header data_compression_type
-            file_encoding decimal_separator file_part_mb follow_files follow_settle_secs""",
+            file_encoding decimal_separator file_part_mb follow_files follow_settle_secs
+            rename_columns""",
         _warn("the input is always divided among the workers."): """shard file_shard
             pai_worker_queue pai_worker_slice_num""",
         _warn("the number of threads follows the number of shards."): "num_parallel_calls",

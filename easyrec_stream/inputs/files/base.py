@@ -17,6 +17,7 @@ import pyarrow as pa
 from easyrec_stream.config.fields import input_fields
 from easyrec_stream.errors import ConfigError, SourceError
 from easyrec_stream.inputs.base import Input
+from easyrec_stream.inputs.files.columns import parse_renames
 from easyrec_stream.inputs.files.paths import Paths, fingerprint
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
@@ -62,6 +63,7 @@ class FileInput(Input):
         data = self.config.data_config
         if not data.file_part_mb > 0:
             raise ConfigError(f"data_config.file_part_mb must be above 0, not {data.file_part_mb}.")
+        self.renames = parse_renames(data.rename_columns)
         self.endless = data.follow_files and self.mode == "train"
         self.repeatable = not self.endless
         self.interleave = _SHUFFLED_SHARDS if data.shuffle and self.mode == "train" else 1

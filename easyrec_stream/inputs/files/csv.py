@@ -80,6 +80,7 @@ class CSVInput(FileInput):
             with_header,
             data.separator,
             "data_config.separator",
+            self.renames,
         )
 
     def _chunk(self, records: Records, layout: Layout) -> Chunk:

@@ -4,12 +4,12 @@ import codecs
 import itertools
 import re
 from collections import Counter
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 
 from easyrec_stream.errors import ConfigError
-from easyrec_stream.inputs.files.columns import loose, require_columns, shortened
+from easyrec_stream.inputs.files.columns import loose, renamed, require_columns, shortened
 from easyrec_stream.inputs.files.csv_records import Dialect
 
 _FIRST_ROWS = 200
@@ -28,6 +28,7 @@ class Wanted:
     separator: str
     #: What the user changes to give another separator.
     separator_setting: str
+    renames: Mapping[str, str]
 
     @cached_property
     def loose_columns(self) -> set[str]:
@@ -133,7 +134,8 @@ def _names(cells: list[bytes]) -> list[str]:
 
 
 def _named(cells: list[bytes], wanted: Wanted) -> int:
-    return len(wanted.loose_columns.intersection(map(loose, _names(cells))))
+    names = renamed(_names(cells), wanted.renames)
+    return len(wanted.loose_columns.intersection(map(loose, names)))
 
 
 def _header_row(rows: _Rows, wanted: Wanted) -> int | None:
@@ -161,7 +163,7 @@ def _by_name(path: str, header: list[bytes], wanted: Wanted) -> dict[str, int]:
             f"{path!r} has a header, which would be read as a row. "
             "Set data_config.with_header to true."
         )
-    names, advice = _names(header), ""
+    names, advice = renamed(_names(header), wanted.renames), ""
     if any("\ufffd" in name for name in names):
         advice = " If it is not UTF-8, set data_config.file_encoding."
     elif not _named(header, wanted):

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 from easyrec_stream.errors import ConfigError
 from easyrec_stream.inputs.files import content
 from easyrec_stream.inputs.files.base import FileInput, Part
-from easyrec_stream.inputs.files.columns import require_columns
+from easyrec_stream.inputs.files.columns import renamed, require_columns
 from easyrec_stream.inputs.files.row_groups import open_parquet, read_group
 from easyrec_stream.stream.chunk import Chunk
 
@@ -34,7 +34,8 @@ class ParquetInput(FileInput):
             return
         with file:
             names = file.schema_arrow.names
-            places = require_columns(part.path, names, self.columns, self.optional_columns)
+            found = renamed(names, self.renames)
+            places = require_columns(part.path, found, self.columns, self.optional_columns)
             columns = [names[place] for place in places.values()]
             for group, rows in _row_groups(file.metadata, part):
                 if rows.stop <= sequence:

@@ -12,7 +12,7 @@ import numpy as np
 from easyrec_stream.errors import ConfigError, suggest
 from easyrec_stream.inputs.files import content
 from easyrec_stream.inputs.files.base import FileInput, Part
-from easyrec_stream.inputs.files.columns import find_columns
+from easyrec_stream.inputs.files.columns import find_columns, renamed
 from easyrec_stream.inputs.files.examples import Examples
 from easyrec_stream.stream.chunk import Chunk, Fault
 
@@ -56,7 +56,7 @@ class TFRecordInput(FileInput):
             if _checksum(record) != _CHECKSUM.unpack_from(frame, len(record))[0]
         }
         examples = Examples(records, faults)
-        places = find_columns(path, examples.names, self.columns)
+        places = find_columns(path, renamed(examples.names, self.renames), self.columns)
         # A record may leave a feature out, so a misspelt name can only be suspected.
         for name in self.columns if examples.names else ():
             if name not in {*places, *self.optional_columns, *self._mentioned}:

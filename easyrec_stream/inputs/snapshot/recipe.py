@@ -15,7 +15,7 @@ from easyrec_stream.protos.dataset_pb2 import DatasetConfig
 from easyrec_stream.stream.schema import Schema
 
 _OF_DATA = """label_fields sample_weight feature_fields separator filter filter_minus_1024
-    with_header file_encoding decimal_separator input_class max_records"""
+    with_header file_encoding decimal_separator input_class max_records rename_columns"""
 _OF_SOURCE = "endpoint region server offset_info offset_time end_time value_format"
 _SECRET_OPTION = re.compile(r"(?i)secret|passw|passphrase|token|credential|key")
 
