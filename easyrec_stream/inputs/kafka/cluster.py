@@ -14,7 +14,7 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec
 
 from easyrec_stream.errors import SourceError, TransientError
 from easyrec_stream.inputs.kafka.settings import Settings, Trouble
@@ -69,6 +69,15 @@ class Cluster:
             )
         self._seen = now
         return now
+
+    def retention_secs(self) -> float | None:
+        """None if records are not deleted by age."""
+        request = [ConfigResource(ConfigResource.Type.TOPIC, self._topic)]
+        found = self._ask("read the topic's settings", AdminClient.describe_configs, request)
+        values = {name: entry.value for name, entry in found.items()}
+        time_ms = int(values.get("retention.ms") or -1)
+        deletes = "delete" in (values.get("cleanup.policy") or "delete")
+        return time_ms / 1000 if deletes and time_ms >= 0 else None
 
     def earliest(self, partition: int) -> int:
         return self._offset(partition, OffsetSpec.earliest())

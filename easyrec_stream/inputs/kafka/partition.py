@@ -19,6 +19,9 @@ from easyrec_stream.stream.chunk import Int64s
 from easyrec_stream.stream.retry import StoppedError
 
 _MAX_MESSAGES = 4096
+#: Fewer objects than start Python's garbage collector. More would outlive its young generations
+#: and cause full collections, which are slow once TensorFlow is loaded.
+_MESSAGES_AT_ONCE = 500
 _CHUNK_BYTES = 1 << 20
 _POLL_SECS = 0.05
 #: A consumer is silent about a partition that has lost its leader, so an idle one is probed.
@@ -70,10 +73,10 @@ class Partition:
         while True:
             if self._failure:
                 raise self._explain(self._failure)
-            messages = self._take()
+            messages = self._gather()
             self._trouble.check()
-            if messages:
-                return self._unpack(messages)
+            if messages.values:
+                return messages
             if self._failure is None and self._at_end and not self._is_behind():
                 return Messages()
             if self._failure is None and time.monotonic() > deadline:
@@ -84,17 +87,37 @@ class Partition:
         with self._lock:
             self._consumer.close()
 
-    def _take(self) -> list[Message]:
+    def _gather(self) -> Messages:
+        values: list[bytes | None] = []
+        sequences: list[Int64s] = []
+        stamps: list[int] = []
+        while self._failure is None and (room := self._count - len(values)) > 0:
+            messages = self._take(min(room, _MESSAGES_AT_ONCE), not (values or self._at_end))
+            if not messages:
+                break
+            values += map(Message.value, messages)
+            stamps += map(itemgetter(1), map(Message.timestamp, messages))
+            sequences.append(_sequences(messages))
+            messages.clear()
+        if not values:
+            return Messages()
+        sample = values[:: len(values) // 8 + 1]
+        size = sum(len(value or b"") for value in sample) // len(sample) + 1
+        self._count = min(_CHUNK_BYTES // size + 1, _MAX_MESSAGES)
+        times = np.array(stamps, np.int64)
+        return Messages(values, np.concatenate(sequences), times if times.min() >= 0 else None)
+
+    def _take(self, count: int, wait: bool) -> list[Message]:
         """What is queued, up to the first error. Notes that error, and the partition's end."""
         with self._lock:
             if self._closed:
                 raise StoppedError
             try:
                 # With a timeout, `consume` would wait until it has the full count.
-                events = self._consumer.consume(self._count, 0)
-                if not events and not self._at_end:
+                events = self._consumer.consume(count, 0)
+                if not events and wait:
                     events = self._consumer.consume(1, _POLL_SECS)
-                    events += self._consumer.consume(self._count, 0)
+                    events += self._consumer.consume(count, 0)
                 end = self._consumer.get_watermark_offsets(self._place, cached=True)[1]
             except KafkaException as error:
                 self._failure = error.args[0]
@@ -121,20 +144,6 @@ class Partition:
         self.end_sequence = self.sequence if self._at_end else max(end, self.sequence)
         return messages
 
-    def _unpack(self, messages: list[Message]) -> Messages:
-        count = len(messages)
-        values = list(map(Message.value, messages))
-        first, last = messages[0].offset() or 0, messages[-1].offset() or 0
-        if last - first + 1 == count:
-            sequences = np.arange(first, last + 1)
-        else:
-            sequences = np.fromiter(map(Message.offset, messages), np.int64, count)
-        times = np.fromiter(map(itemgetter(1), map(Message.timestamp, messages)), np.int64, count)
-        sample = values[:: count // 8 + 1]
-        size = sum(len(value or b"") for value in sample) // len(sample) + 1
-        self._count = min(_CHUNK_BYTES // size + 1, _MAX_MESSAGES)
-        return Messages(values, sequences, times if times.min() >= 0 else None)
-
     def _is_behind(self) -> bool:
         if time.monotonic() - self._heard_at > min(_PROBE_SECS, self._settings.timeout_secs):
             self._at_end = self._cluster.latest(self._number) <= self.sequence
@@ -154,3 +163,10 @@ class Partition:
                     "or, if the broker has lost records, restore an earlier checkpoint."
                 )
         return self._trouble.error(error, f"read partition {self._number}")
+
+
+def _sequences(messages: list[Message]) -> Int64s:
+    first, last = messages[0].offset() or 0, messages[-1].offset() or 0
+    if last - first + 1 == len(messages):
+        return np.arange(first, last + 1)
+    return np.fromiter(map(Message.offset, messages), np.int64, len(messages))

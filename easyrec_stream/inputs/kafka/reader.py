@@ -1,12 +1,13 @@
 """Reads a Kafka topic: a partition is a shard, and a message's offset is its sequence."""
 
 import logging
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from easyrec_stream.errors import PositionError, SourceError
+from easyrec_stream.errors import PositionError, SourceError, StreamError
 from easyrec_stream.inputs.base import Input
 from easyrec_stream.inputs.kafka import formats
 from easyrec_stream.inputs.kafka.arrow_values import ArrowValues
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 
 #: Training waits for a commit, and does not depend on it.
 _COMMIT_SECS = 10.0
+_RETENTION_EVERY_SECS = 3600
 
 
 class KafkaInput(Input):
@@ -33,6 +35,7 @@ class KafkaInput(Input):
         self._cluster = Cluster(self._settings)
         self._partitions: set[Partition] = set()
         self._shard_count = 1
+        self._retention_due = 0.0
         self._format: formats.Format = formats.delimited
         if self.source.value_format == KafkaServer.JSON:
             self._format = JsonValues(self._schema, self.topic)
@@ -46,6 +49,8 @@ class KafkaInput(Input):
     def list_shards(self) -> Sequence[Shard]:
         found = self._cluster.describe()
         self._shard_count = len(found.partitions)
+        if time.monotonic() >= self._retention_due:
+            self._ask_retention()
         return [Shard(str(number), fingerprint=found.id) for number in found.partitions]
 
     def locate(self, shard: Shard, start: Start) -> int:
@@ -95,6 +100,14 @@ class KafkaInput(Input):
         self._cluster.close()
         for partition in self._partitions.copy():
             partition.close()
+
+    def _ask_retention(self) -> None:
+        """Only monitoring needs it, and a consumer may lack the right to ask."""
+        self._retention_due = time.monotonic() + _RETENTION_EVERY_SECS
+        try:
+            self.retention_secs = self._cluster.retention_secs()
+        except StreamError as error:
+            log.info("The time until records expire is not known. %s", error)
 
     def _queue_bytes(self) -> int:
         """The client's own read-ahead: a quarter of the buffer, over this worker's partitions."""

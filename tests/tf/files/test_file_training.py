@@ -111,5 +111,7 @@ def test_movielens_gives_the_same_tensors_from_every_source(tmp_path, broker):  
         source = f"""datahub_train_input {{ endpoint: "{hub.endpoint}" akId: "local"
             akSecret: "local" project: "movies" topic: "ratings" end_time: "now" }}"""
         assert tensors("DataHubInput", None, source) == expected
-    source = f'kafka_train_input {{ server: "{broker.server}" topic: "ratings" end_time: "now" }}'
-    assert tensors("KafkaInput", None, source) == expected
+    for form in "DELIMITED", "JSON", "ARROW":
+        source = f"""kafka_train_input {{ server: "{broker.server}" topic: "ratings-{form}"
+            end_time: "now" value_format: {form} }}"""
+        assert tensors("KafkaInput", None, source) == expected
