@@ -2,11 +2,18 @@
 
 import argparse
 import json
+import logging
+import os
 from typing import Any
 
 from easyrec_stream.config.problems import printable
 from easyrec_stream.config.times import format_time
+from easyrec_stream.errors import MonitorError
+from easyrec_stream.monitor.live_files import read_live
+from easyrec_stream.monitor.terminal import live_lines
 from easyrec_stream.training.status import read_status
+
+log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,8 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     status = read_status(args.model_dir)
+    live = _live(os.path.dirname(status["checkpoint"]) or ".")
     if args.json:
-        print(json.dumps(status, indent=2))
+        print(json.dumps(status | {"live": live}, indent=2))
         return 0
     for name, value in _overview(status):
         print(f"{name:<12}{_one_line(value)}")
@@ -28,7 +36,19 @@ def run(args: argparse.Namespace) -> int:
     for first, *rest in rows:
         cells = [first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]
         print("  ".join(cells).rstrip())
+    for snapshot in live:
+        if not snapshot["ending"]:
+            print(f"\nlast heard {format_time(snapshot['time_ms'])}, at step {snapshot['step']}")
+            print(*live_lines(snapshot), sep="\n")
     return 0
+
+
+def _live(model_dir: str) -> list[dict[str, Any]]:
+    try:
+        return read_live(model_dir)
+    except (MonitorError, OSError) as error:
+        log.warning("Live figures are left out: %s", error)
+        return []
 
 
 def _overview(status: dict[str, Any]) -> list[tuple[str, str]]:

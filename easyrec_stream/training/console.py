@@ -5,6 +5,7 @@ import time
 
 import pyarrow as pa
 
+from easyrec_stream.stream.offsets import parse_offset
 from easyrec_stream.training.observers import Observer, Run
 from easyrec_stream.training.progressive import Scores
 
@@ -84,7 +85,8 @@ class Console(Observer):
 
 def _lag(run: Run) -> str:
     """How far this worker's shards are behind: the records of all, and the seconds of the worst."""
-    shards = run.source.progress().values()
+    trained = parse_offset(run.offset or "{}")
+    shards = [s.at(trained[name]) for name, s in run.source.progress().items() if name in trained]
     records = [shard.lag_records for shard in shards if shard.lag_records is not None]
     secs = [shard.lag_secs for shard in shards if shard.lag_secs is not None]
     parts = [f"{sum(records):,} records"] if records else []

@@ -3,14 +3,22 @@
 import contextlib
 import logging
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from easyrec_stream.inputs.base import Input
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.protos.train_pb2 import TrainConfig
+from easyrec_stream.training.cluster import Task, read_task
 from easyrec_stream.training.console import Console
+from easyrec_stream.training.estimator.servers import train_on_servers
+from easyrec_stream.training.evaluator import DoneFile
+from easyrec_stream.training.export_schedule import exporters
 from easyrec_stream.training.lock import lock_model_dir
 from easyrec_stream.training.observers import Observer, Run
 from easyrec_stream.training.stopping import Stopper
+
+if TYPE_CHECKING:
+    from easyrec_stream.training.team import Team
 
 log = logging.getLogger(__name__)
 
@@ -19,16 +27,37 @@ def train(
     config: EasyRecConfig, check_mode: bool = False, observers: Sequence[Observer] = ()
 ) -> Run:
     """Trains until the input ends or there is a reason to stop, resuming from model_dir."""
+    task = read_task()
+    watchers = [Console(), *exporters(config), *observers]
+    if task.has_parameter_servers:
+        return train_on_servers(config, task, check_mode, [DoneFile(), *watchers])
     with contextlib.ExitStack() as stack:
         # What can fail or be signalled comes before the slow import of TensorFlow.
         stopper = stack.enter_context(Stopper(config))
-        source = stack.enter_context(Input.from_config(config, "train", check_mode=check_mode))
-        stack.enter_context(lock_model_dir(config.model_dir))
+        source = Input.from_config(
+            config, "train", task.index, task.worker_count, check_mode=check_mode
+        )
+        stack.enter_context(source)
+        if task.index == 0:
+            stack.enter_context(lock_model_dir(config.model_dir))
         _set_threads(config.train_config)
         from easyrec_stream.training.loop import Loop
-        from easyrec_stream.training.team import Team
 
-        return Loop(source, Team(), stopper, [Console(), *observers]).run()
+        team = _join(config, task)
+        # TensorFlow's cluster takes SIGTERM for itself.
+        stopper.catch_signals()
+        return Loop(
+            source, team, stopper, [DoneFile(), *watchers] if task.workers else watchers
+        ).run()
+
+
+def _join(config: EasyRecConfig, task: Task) -> "Team":
+    from easyrec_stream.training.distributed import Workers
+    from easyrec_stream.training.team import Team
+
+    if config.data_config.chief_redundant:
+        log.warning("chief_redundant is for parameter servers; here the chief trains too.")
+    return Workers(task) if task.worker_count > 1 else Team()
 
 
 def _set_threads(train: TrainConfig) -> None:

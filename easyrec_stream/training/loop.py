@@ -92,7 +92,6 @@ class Loop:
         self._save(quietly=not is_new)
         if is_new and run.task_index:
             state.resume(str(run.checkpoint), self._learner, run.metrics)
-        self._team.begin()
         timer = SaveTimer(train, run.step)
         while not 0 < train.num_steps <= run.step:
             wishes = self._turn(self._wishes() | (Wish.SAVE if timer.due_by_time() else Wish(0)))

@@ -46,7 +46,7 @@ class Optimizers:
         return np.array([schedule(step) for schedule in self._schedules], np.float32)
 
     def apply(self, gradients: Mapping[str, Gradient], rates: tf.Tensor) -> None:
-        merged = [_merge_repeats(gradient) for gradient in gradients.values()]
+        merged = [merge_repeats(gradient) for gradient in gradients.values()]
         if self._train.gradient_clipping_by_norm > 0:
             merged, _ = tf.clip_by_global_norm(merged, self._train.gradient_clipping_by_norm)
         updates = self.state["optimizer/updates"].assign_add(1)
@@ -98,7 +98,7 @@ def _is_embedding(variable: tf.Variable, gradient: Gradient) -> bool:
     return isinstance(gradient, tf.IndexedSlices) or "embedding_weights" in variable.name
 
 
-def _merge_repeats(gradient: Gradient) -> Gradient:
+def merge_repeats(gradient: Gradient) -> Gradient:
     """Sums the slices of each row, as the sparse ops would otherwise update it once for each."""
     if not isinstance(gradient, tf.IndexedSlices):
         return gradient

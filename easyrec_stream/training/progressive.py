@@ -38,6 +38,10 @@ class ProgressiveMetrics:
         #: Rows and summed loss by window. Saved in checkpoints.
         self.sums = np.zeros((3, 2))
 
+    @property
+    def rows(self) -> int:
+        return int(self.sums[_ALL, 0])
+
     def add(self, scores: Scores) -> None:
         if self.sums[_CURRENT, 0] >= _WINDOW_ROWS:
             for array in (self.histograms, self.sums):
@@ -64,13 +68,21 @@ class ProgressiveMetrics:
             for label, histogram in zip(self._labels, self.histograms[_ALL], strict=True)
         }
         return {
-            "rows": int(self.sums[_ALL, 0]),
+            "rows": self.rows,
             "loss": _mean_loss(self.sums[_ALL]),
             "recent_loss": _mean_loss(self.sums[_EARLIER] + self.sums[_CURRENT]),
             "auc": by_label[self._labels[0]],
             "recent_auc": self._auc(recent[0]),
             "auc_by_label": by_label,
         }
+
+    def calibration(self) -> float | None:
+        """The first label's predicted positives over its actual ones, in recent rows."""
+        negative, positive = self.histograms[_EARLIER, 0] + self.histograms[_CURRENT, 0]
+        if not positive.any():
+            return None
+        logits = np.sinh(((np.arange(_BINS) + 0.5) / (_BINS / 2) - 1) * _REACH)
+        return float(((negative + positive) / (1 + np.exp(-logits))).sum() / positive.sum())
 
     def _auc(self, histogram: npt.NDArray[np.float64]) -> float | None:
         negative, positive = histogram

@@ -48,28 +48,37 @@ def list_folder(path: str) -> list[str]:
 
 def read_text(path: str) -> str | None:
     """The file's text, or None if there is no such file."""
+    content = read_bytes(path)
+    return None if content is None else content.decode("utf-8-sig", errors="replace")
+
+
+def read_bytes(path: str) -> bytes | None:
     try:
         if (local := local_path(path)) is not None:
-            with open(local, encoding="utf-8-sig", errors="replace") as file:
+            with open(local, "rb") as file:
                 return file.read()
         with _gfile(path) as gfile, gfile.GFile(path, "rb") as file:
-            return file.read().decode("utf-8-sig", errors="replace")
+            return file.read()
     except FileNotFoundError:
         return None
 
 
 def write_text(path: str, text: str) -> None:
-    """Replaces the file durably and in one step: a reader finds the old text or the new."""
+    write_bytes(path, text.encode())
+
+
+def write_bytes(path: str, content: bytes) -> None:
+    """Replaces the file durably and in one step: a reader finds the old content or the new."""
     draft = f"{path}.tmp"
     if (local := local_path(path)) is None:
         with _gfile(path) as gfile:
             with gfile.GFile(draft, "wb") as file:
-                file.write(text.encode())
+                file.write(content)
             gfile.rename(draft, path, overwrite=True)
         return
     try:
         with open(f"{local}.tmp", "wb") as file:
-            file.write(text.encode())
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())
         os.replace(f"{local}.tmp", local)

@@ -31,9 +31,6 @@ class Team:
         """Traces the step."""
         self._step = Step(learner)
 
-    def begin(self) -> None:
-        """Called once all workers hold the same weights."""
-
     def share(self, value: Any) -> list[Any]:
         """Every worker's value, which must be JSON, in order."""
         return [value]

@@ -14,7 +14,15 @@ _BOOKKEEPING = (
     "_trainable_weights",
     "_non_trainable_weights",
 )
-_PRIVATE_TO_KERAS = ("_operations", "_self_", "_functional", "_build_shapes", "_obj_reference")
+_PRIVATE_TO_KERAS = (
+    "_functional",
+    "_operations",
+    "_predict_counter",
+    "_self_",
+    "_steps_per_execution",
+    "_test_counter",
+    "_train_counter",
+)
 
 
 def named_variables(model: Any) -> dict[str, tf.Variable]:

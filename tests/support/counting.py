@@ -78,9 +78,11 @@ class Trainer:
     not yet published.
     """
 
+    module = __spec__.name
+
     def __init__(self, config_path, *arguments, env=None, die_in_save=0):
         self._log = Path(f"{config_path}.{time.monotonic_ns()}.log")
-        command = [sys.executable, "-m", __spec__.name, str(die_in_save), "train", str(config_path)]
+        command = [sys.executable, "-m", self.module, str(die_in_save), "train", str(config_path)]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
                 [*command, *map(str, arguments)],

@@ -1,6 +1,10 @@
 """Plug-in models, sound and faulty, for a config with the integer feature `record_id`."""
 
+import copy
+
 import tensorflow as tf
+
+from easyrec_stream.training.models import build_model
 
 
 class Model(tf.keras.Model):
@@ -32,12 +36,13 @@ def two_heads(config):
 def layers(config):
     stack = [
         tf.keras.layers.Embedding(1000, 4),
+        tf.keras.layers.Flatten(),
         tf.keras.layers.BatchNormalization(),
         tf.keras.layers.Dropout(0.1),
         tf.keras.layers.Dense(1),
     ]
     return Model(
-        lambda model, ids, training: model.stack(ids, training=training),
+        lambda model, ids, training: model.stack(ids[:, None], training=training),
         stack=tf.keras.Sequential(stack),
     )
 
@@ -68,3 +73,16 @@ def misspelt_label(config):
 def stray_variable(config):
     stray = tf.Variable(0.0, name="stray")
     return Model(lambda model, ids, _: stray * _column(ids))
+
+
+def deepfm_with_averages(config):
+    """Its batch normalisation keeps averages, but stays out of the logits."""
+    inner = copy.deepcopy(config)
+    inner.model_config.model_class = "DeepFM"
+
+    def forward(model, ids, training):
+        model.norm(_column(ids), training=training)
+        return model.deepfm({"record_id": ids}, training=training)
+
+    norm = tf.keras.layers.BatchNormalization(momentum=0.5)
+    return Model(forward, deepfm=build_model(inner), norm=norm)

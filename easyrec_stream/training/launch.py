@@ -1,0 +1,80 @@
+"""A cluster of worker processes on this machine, for trying out distributed training."""
+
+import contextlib
+import ctypes
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed, wait
+
+_PR_SET_PDEATHSIG = 1
+# After one worker fails, the others get this long to say so and end by themselves.
+_LAST_WORDS_SECS = 5
+
+
+def local_cluster(count: int) -> list[str]:
+    """A TF_CONFIG for each of `count` workers, on free loopback ports."""
+    with contextlib.ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in held]}
+    return [
+        json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+        for index in range(count)
+    ]
+
+
+def launch(count: int, arguments: Sequence[str], say: Callable[[int, str], None]) -> bool:
+    """Runs `easyrec-stream <arguments>` as each worker, and tells whether all ended well.
+
+    `say` gets each line of their output, with the worker's index.
+    """
+    workers: list[subprocess.Popen[str]] = []
+
+    def stop(number: int, frame: object) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        for worker in workers:
+            worker.terminate()
+
+    def follow(index: int) -> int:
+        for line in workers[index].stdout or ():
+            say(index, line.rstrip("\n"))
+        return workers[index].wait()
+
+    with ThreadPoolExecutor(count) as pool, contextlib.ExitStack() as stack:
+        for tf_config in local_cluster(count):
+            workers.append(_start(arguments, tf_config))
+            stack.callback(workers[-1].kill)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            stack.callback(signal.signal, number, signal.signal(number, stop))
+        ends = {pool.submit(follow, index): index for index in range(count)}
+        for end in as_completed(ends):
+            if status := end.result():
+                cause = signal.Signals(-status).name if status < 0 else f"status {status}"
+                say(ends[end], f"ended with {cause}")
+                wait(ends, _LAST_WORDS_SECS)
+                return False
+    return True
+
+
+def _start(arguments: Sequence[str], tf_config: str) -> subprocess.Popen[str]:
+    return subprocess.Popen(
+        [sys.executable, "-m", "easyrec_stream", *arguments],
+        env=os.environ | {"TF_CONFIG": tf_config},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        preexec_fn=_dying_with_parent(),
+    )
+
+
+def _dying_with_parent() -> Callable[[], object] | None:
+    """Workers that outlived a killed launcher would keep model_dir locked."""
+    if sys.platform != "linux":
+        return None
+    prctl = ctypes.CDLL(None).prctl
+    return lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))

@@ -1,0 +1,21 @@
+"""Trains on CONFIG, and saves in OUT this worker's ids in each step and its final weights."""
+
+import pickle
+import sys
+from pathlib import Path
+
+from easyrec_stream.config import load_config
+from easyrec_stream.training.job import train
+from easyrec_stream.training.observers import Observer
+
+steps = []
+
+
+class Recorder(Observer):
+    def on_step(self, run, table, scores):
+        steps.append([] if table is None else table["record_id"].to_pylist())
+
+
+run = train(load_config(sys.argv[1]), observers=[Recorder()])
+weights = {name: variable.numpy() for name, variable in run.network.variables.items()}
+Path(sys.argv[2]).write_bytes(pickle.dumps((steps, weights, run.metrics.summary())))
