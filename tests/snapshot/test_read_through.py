@@ -5,7 +5,7 @@ import pytest
 import easyrec_stream as es
 from easyrec_stream.localhub import LocalHub
 from tests.support.files import config_for, numbered, read, tuples, write
-from tests.support.snapshots import Topic, age_marks, replay
+from tests.support.snapshots import FIRST_MS, Topic, age_marks, replay
 
 
 def through(topic, settings="", **options):
@@ -94,6 +94,16 @@ def test_a_stopped_run_saves_nothing_and_resumes_exactly_whatever_is_saved_meanw
             assert sorted(tuples(batch.table) + rest(source)) == sorted(topic.rows)
         assert len(complete(topic)) == snapshots
         read(through(topic))
+
+
+def test_a_position_that_is_still_the_start_saves_and_a_later_one_does_not(topic):
+    later = f'offset_time: "{FIRST_MS + 100}" end_time: "now"'
+    for pinned, snapshots in (topic.config(source=later), 0), (topic.config(), 1):
+        with es.Input.from_config(pinned) as other, es.Input.from_config(through(topic)) as source:
+            source.seek(other.offset)
+            rest(source)
+        assert len(complete(topic)) == snapshots
+    assert replay(topic.folder / "kept") == topic.rows
 
 
 def test_closing_in_mid_iteration_does_not_complete_it(topic):

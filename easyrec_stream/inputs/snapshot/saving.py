@@ -17,7 +17,8 @@ from easyrec_stream.protos.dataset_pb2 import DatasetConfig
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.stream.batch import Batch
 from easyrec_stream.stream.chunk import Chunk, Shard, Start
-from easyrec_stream.stream.offsets import parse_saved
+from easyrec_stream.stream.offsets import parse_offset, parse_saved
+from easyrec_stream.stream.position import Counts
 from easyrec_stream.stream.progress import ShardProgress
 
 log = logging.getLogger(__name__)
@@ -92,13 +93,16 @@ class ReadThrough(Input):
 
     @property
     def offset(self) -> str:
+        self._pipeline = self._active._pipeline or self._active._open()
         return self._active.offset
 
     def progress(self) -> dict[str, ShardProgress]:
+        self.retention_secs = self._active.retention_secs
         return self._active.progress()
 
     def batches(self, idle_secs: float | None = None) -> Iterator[Batch]:
         self._begin()
+        self._pipeline = self._active._open()
         for batch in self._active.batches(idle_secs):
             with self._saving:
                 if self._writer:
@@ -125,8 +129,21 @@ class ReadThrough(Input):
             self._active = self._live
         self._active._seek(offset, where)
         self._give_up()
-        if self._active is self._live:
-            log.info("This run resumes within %s, so it saves no snapshot.", self._live.topic)
+        self._restored, self._pipeline, self._decided = self._active._restored, None, False
+
+    def _is_at_start(self) -> bool:
+        """A restored position may still be the configured start: trainers pin it at step 0."""
+        if self._restored is None:
+            return True
+        restored = parse_offset(self._live.offset)
+        if any(position.counts != Counts() for position in restored.values()):
+            return False
+        with self._plain_reader() as fresh:
+            starts = parse_offset(fresh.offset)
+        return all(at.sequence == starts.get(shard, at).sequence for shard, at in restored.items())
+
+    def _plain_reader(self) -> Input:
+        return type(self._live)(_plain(self.config), self.mode, self.task_index, self.task_num)
 
     def _give_up(self) -> None:
         with self._saving:
@@ -148,6 +165,9 @@ class ReadThrough(Input):
         with self._saving:
             decided, self._decided = self._decided, True
             if decided or self._active is not self._live:
+                return
+            if not self._is_at_start():
+                log.info("This run resumes within %s, so it saves no snapshot.", self._live.topic)
                 return
             repeats = self._live.repeatable and self.mode == "train" and data.num_epochs != 1
             if data.max_records or repeats:
@@ -186,8 +206,7 @@ class ReadThrough(Input):
 
     def _save_remainder(self, writer: Writer, offset: str) -> str:
         """The rows that filled no batch belong in the snapshot all the same."""
-        reader = type(self._live)
-        with reader(_plain(self.config), self.mode, self.task_index, self.task_num) as rest:
+        with self._plain_reader() as rest:
             rest.seek(offset)
             for batch in rest.batches():
                 writer.add(batch)
