@@ -27,7 +27,7 @@ check-protos: estimator-env
 	{ echo "Generated protobuf code is out of date: run 'make protos'."; exit 1; }
 
 env: $(UV)
-	$(UV) sync --quiet --locked --extra kafka --group test --group current
+	$(UV) sync --quiet --locked --extra kafka --extra prometheus --group test --group current
 
 estimator-env: $(UV)
 	UV_PROJECT_ENVIRONMENT=.venv-estimator $(UV) sync --quiet --locked --python 3.11 \

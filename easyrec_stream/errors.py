@@ -36,6 +36,10 @@ class TrainingError(StreamError):
     """Training cannot start, go on or be saved."""
 
 
+class MonitorError(StreamError):
+    """Statistics or a run record are absent, damaged or too new, or cannot be compared."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence naming the nearest of `known`, to append to a message; empty if none is near."""
     by_lower = {candidate.lower(): candidate for candidate in known}

@@ -6,11 +6,17 @@ from easyrec_stream.demo.run import run_demo
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "It needs no account and no download, and leaves no file behind."
+    parser.epilog = "It needs no account and no download, and leaves no file but the report."
+    parser.add_argument(
+        "--out",
+        default="demo-report.html",
+        metavar="FILE",
+        help="the report (default: %(default)s)",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
-    result = run_demo(lambda line: print(line, flush=True))
+    result = run_demo(lambda line: print(line, flush=True), args.out)
     print(f"""
 written       {result.written:,}
 trained once  {result.once:,}

@@ -4,7 +4,6 @@ import argparse
 import json
 import math
 import sys
-import unicodedata
 from typing import Any
 
 from easyrec_stream.cli.options import (
@@ -16,6 +15,7 @@ from easyrec_stream.cli.options import (
 from easyrec_stream.config.problems import printable
 from easyrec_stream.config.scope import MODES
 from easyrec_stream.errors import BadRecordError
+from easyrec_stream.monitor.text import width
 
 _MAX_PADDING = 40
 
@@ -70,8 +70,8 @@ def _print_table(columns: dict[str, list[Any]]) -> None:
     padded = []
     for name, values in columns.items():
         cells = [_cell(value) for value in (name, *values)]
-        width = min(max(map(_width, cells)), _MAX_PADDING)
-        padded.append([cell + " " * (width - _width(cell)) for cell in cells])
+        widest = min(max(map(width, cells)), _MAX_PADDING)
+        padded.append([cell + " " * (widest - width(cell)) for cell in cells])
     for row in zip(*padded, strict=True):
         print("  ".join(row).rstrip())
 
@@ -79,8 +79,3 @@ def _print_table(columns: dict[str, list[Any]]) -> None:
 def _cell(value: Any) -> str:
     text = printable(str(value).replace("\\", "\\\\"))
     return text if text and text == text.strip() else f'"{text}"'
-
-
-def _width(text: str) -> int:
-    spacing = (char for char in text if not unicodedata.combining(char))
-    return sum(1 + (unicodedata.east_asian_width(char) in ("W", "F")) for char in spacing)

@@ -14,6 +14,7 @@ MODES = ("train", "eval", "predict")
 _MODE_OF = {"read": "train", "train": "train", "evaluate": "eval", "predict": "predict"}
 _NEEDED_BY = {
     "train_config": {"train"},
+    "monitor_config": {"train"},
     "eval_config": {"train", "evaluate"},
     "export_config": {"train", "export"},
     "model_config": {"train", "evaluate", "export", "predict"},

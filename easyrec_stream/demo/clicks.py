@@ -12,8 +12,11 @@ SCHEMA = {
     "user": "STRING",
     "item": "STRING",
     "hour": "BIGINT",
+    "device": "STRING",
 }
 _USERS, _ITEMS = 300, 200
+# The device has no effect on clicks. It goes missing after this share of them, for the report.
+_DEVICE_SHARE = 0.6
 
 
 class Clicks(NamedTuple):
@@ -35,8 +38,13 @@ def make_clicks(count: int) -> Clicks:
     clicked = (random.random(count) < 1 / (1 + np.exp(-logits))).astype(np.float32)
     truth = ProgressiveMetrics(["clicked"], classification=True)
     truth.add(Scores(0, logits[:, None], clicked[:, None], np.ones(count, np.float32)))
+    devices = random.choice(["phone", "desktop", "tablet", "tv"], count, p=[0.6, 0.25, 0.1, 0.05])
+    devices[round(count * _DEVICE_SHARE) :] = ""
+    columns = (clicked.astype(int), users, items, hours, devices)
     rows: list[list[int | str]] = [
-        [int(clicked[row]), row, f"user-{users[row]}", f"item-{items[row]}", int(hours[row])]
-        for row in range(count)
+        [click, row, f"user-{user}", f"item-{item}", hour, device]
+        for row, (click, user, item, hour, device) in enumerate(
+            zip(*(column.tolist() for column in columns), strict=True)
+        )
     ]
     return Clicks(rows, truth.summary()["auc"])

@@ -15,6 +15,8 @@ from typing import NamedTuple
 from easyrec_stream.demo.clicks import SCHEMA, Clicks, make_clicks
 from easyrec_stream.errors import TrainingError
 from easyrec_stream.localhub import LocalHub
+from easyrec_stream.monitor.formats import check_writable
+from easyrec_stream.monitor.report import write_report
 from easyrec_stream.training.status import read_status
 
 # These follow demo.config.
@@ -34,7 +36,8 @@ class Result(NamedTuple):
     best_auc: float
 
 
-def run_demo(say: Callable[[str], None]) -> Result:
+def run_demo(say: Callable[[str], None], report: str) -> Result:
+    check_writable(report)
     clicks = make_clicks(_RECORDS)
     with tempfile.TemporaryDirectory(prefix="easyrec-stream-") as model_dir, LocalHub() as hub:
         hub.create_topic("demo", "clicks", SCHEMA, _SHARDS)
@@ -53,7 +56,10 @@ def run_demo(say: Callable[[str], None]) -> Result:
         with _trainer(hub, model_dir, "--datahub_train_input.end_time=now") as trainer:
             _follow(trainer, say)
         say("5. The model counts each record in its own weights. Reading the last checkpoint.")
-        return _measure(model_dir, clicks)
+        result = _measure(model_dir, clicks)
+        write_report(model_dir, report)
+        say(f"6. Wrote {report}. It shows the restart, and a feature that went missing midway.")
+        return result
 
 
 def _stream(hub: LocalHub, clicks: Clicks) -> None:

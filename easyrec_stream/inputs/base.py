@@ -51,6 +51,8 @@ class Input(ABC):
     repeatable = False
     #: An empty label or weight with no default_val is 0, as in EasyRec's files, not a reject.
     empty_label_is_zero = False
+    #: How long the source keeps a record, once known. Monitoring shows the time that is left.
+    retention_secs: float | None = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -150,7 +152,10 @@ class Input(ABC):
             self._seek(*read_offset(checkpoint))
 
     def seek(self, offset: str | bytes) -> None:
-        """Like `restore`, for an offset that you keep yourself. What was read ahead is dropped."""
+        """Like `restore`, for an offset that you keep yourself.
+
+        What was read ahead is dropped, and an iteration under way ends: call `batches` again.
+        """
         self._seek(offset, "The offset")
 
     @property

@@ -3,6 +3,7 @@ from easyrec_stream.protos import eval_pb2 as _eval_pb2
 from easyrec_stream.protos import export_pb2 as _export_pb2
 from easyrec_stream.protos import feature_pb2 as _feature_pb2
 from easyrec_stream.protos import model_pb2 as _model_pb2
+from easyrec_stream.protos import monitor_pb2 as _monitor_pb2
 from easyrec_stream.protos import source_pb2 as _source_pb2
 from easyrec_stream.protos import train_pb2 as _train_pb2
 from google.protobuf.internal import containers as _containers
@@ -13,7 +14,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class EasyRecConfig(_message.Message):
-    __slots__ = ("train_input_path", "kafka_train_input", "datahub_train_input", "hive_train_input", "binary_train_input", "parquet_train_input", "custom_train_input", "eval_input_path", "kafka_eval_input", "datahub_eval_input", "hive_eval_input", "binary_eval_input", "parquet_eval_input", "custom_eval_input", "model_dir", "train_config", "eval_config", "data_config", "feature_configs", "feature_config", "model_config", "export_config", "fg_json_path")
+    __slots__ = ("train_input_path", "kafka_train_input", "datahub_train_input", "hive_train_input", "binary_train_input", "parquet_train_input", "custom_train_input", "eval_input_path", "kafka_eval_input", "datahub_eval_input", "hive_eval_input", "binary_eval_input", "parquet_eval_input", "custom_eval_input", "model_dir", "train_config", "eval_config", "data_config", "feature_configs", "feature_config", "model_config", "export_config", "fg_json_path", "monitor_config")
     TRAIN_INPUT_PATH_FIELD_NUMBER: _ClassVar[int]
     KAFKA_TRAIN_INPUT_FIELD_NUMBER: _ClassVar[int]
     DATAHUB_TRAIN_INPUT_FIELD_NUMBER: _ClassVar[int]
@@ -37,6 +38,7 @@ class EasyRecConfig(_message.Message):
     MODEL_CONFIG_FIELD_NUMBER: _ClassVar[int]
     EXPORT_CONFIG_FIELD_NUMBER: _ClassVar[int]
     FG_JSON_PATH_FIELD_NUMBER: _ClassVar[int]
+    MONITOR_CONFIG_FIELD_NUMBER: _ClassVar[int]
     train_input_path: str
     kafka_train_input: _source_pb2.KafkaServer
     datahub_train_input: _source_pb2.DatahubServer
@@ -60,4 +62,5 @@ class EasyRecConfig(_message.Message):
     model_config: _model_pb2.EasyRecModel
     export_config: _export_pb2.ExportConfig
     fg_json_path: str
-    def __init__(self, train_input_path: _Optional[str] = ..., kafka_train_input: _Optional[_Union[_source_pb2.KafkaServer, _Mapping]] = ..., datahub_train_input: _Optional[_Union[_source_pb2.DatahubServer, _Mapping]] = ..., hive_train_input: _Optional[_Union[_source_pb2.HiveConfig, _Mapping]] = ..., binary_train_input: _Optional[_Union[_source_pb2.BinaryDataInput, _Mapping]] = ..., parquet_train_input: _Optional[str] = ..., custom_train_input: _Optional[_Union[_source_pb2.CustomSource, _Mapping]] = ..., eval_input_path: _Optional[str] = ..., kafka_eval_input: _Optional[_Union[_source_pb2.KafkaServer, _Mapping]] = ..., datahub_eval_input: _Optional[_Union[_source_pb2.DatahubServer, _Mapping]] = ..., hive_eval_input: _Optional[_Union[_source_pb2.HiveConfig, _Mapping]] = ..., binary_eval_input: _Optional[_Union[_source_pb2.BinaryDataInput, _Mapping]] = ..., parquet_eval_input: _Optional[str] = ..., custom_eval_input: _Optional[_Union[_source_pb2.CustomSource, _Mapping]] = ..., model_dir: _Optional[str] = ..., train_config: _Optional[_Union[_train_pb2.TrainConfig, _Mapping]] = ..., eval_config: _Optional[_Union[_eval_pb2.EvalConfig, _Mapping]] = ..., data_config: _Optional[_Union[_dataset_pb2.DatasetConfig, _Mapping]] = ..., feature_configs: _Optional[_Iterable[_Union[_feature_pb2.FeatureConfig, _Mapping]]] = ..., feature_config: _Optional[_Union[_feature_pb2.FeatureConfigV2, _Mapping]] = ..., model_config: _Optional[_Union[_model_pb2.EasyRecModel, _Mapping]] = ..., export_config: _Optional[_Union[_export_pb2.ExportConfig, _Mapping]] = ..., fg_json_path: _Optional[str] = ...) -> None: ...
+    monitor_config: _monitor_pb2.MonitorConfig
+    def __init__(self, train_input_path: _Optional[str] = ..., kafka_train_input: _Optional[_Union[_source_pb2.KafkaServer, _Mapping]] = ..., datahub_train_input: _Optional[_Union[_source_pb2.DatahubServer, _Mapping]] = ..., hive_train_input: _Optional[_Union[_source_pb2.HiveConfig, _Mapping]] = ..., binary_train_input: _Optional[_Union[_source_pb2.BinaryDataInput, _Mapping]] = ..., parquet_train_input: _Optional[str] = ..., custom_train_input: _Optional[_Union[_source_pb2.CustomSource, _Mapping]] = ..., eval_input_path: _Optional[str] = ..., kafka_eval_input: _Optional[_Union[_source_pb2.KafkaServer, _Mapping]] = ..., datahub_eval_input: _Optional[_Union[_source_pb2.DatahubServer, _Mapping]] = ..., hive_eval_input: _Optional[_Union[_source_pb2.HiveConfig, _Mapping]] = ..., binary_eval_input: _Optional[_Union[_source_pb2.BinaryDataInput, _Mapping]] = ..., parquet_eval_input: _Optional[str] = ..., custom_eval_input: _Optional[_Union[_source_pb2.CustomSource, _Mapping]] = ..., model_dir: _Optional[str] = ..., train_config: _Optional[_Union[_train_pb2.TrainConfig, _Mapping]] = ..., eval_config: _Optional[_Union[_eval_pb2.EvalConfig, _Mapping]] = ..., data_config: _Optional[_Union[_dataset_pb2.DatasetConfig, _Mapping]] = ..., feature_configs: _Optional[_Iterable[_Union[_feature_pb2.FeatureConfig, _Mapping]]] = ..., feature_config: _Optional[_Union[_feature_pb2.FeatureConfigV2, _Mapping]] = ..., model_config: _Optional[_Union[_model_pb2.EasyRecModel, _Mapping]] = ..., export_config: _Optional[_Union[_export_pb2.ExportConfig, _Mapping]] = ..., fg_json_path: _Optional[str] = ..., monitor_config: _Optional[_Union[_monitor_pb2.MonitorConfig, _Mapping]] = ...) -> None: ...

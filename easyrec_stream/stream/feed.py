@@ -1,6 +1,7 @@
 """Reads one shard through the reader: retries, expiry, epochs and the end of a bounded read."""
 
 import logging
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -9,7 +10,7 @@ import numpy as np
 from easyrec_stream.errors import ExpiredError, SourceError
 from easyrec_stream.stream.checks import Checked, Checker
 from easyrec_stream.stream.chunk import Chunk, Int64s, Start
-from easyrec_stream.stream.position import EPOCH_STRIDE
+from easyrec_stream.stream.position import EPOCH_STRIDE, MAX_EPOCHS
 from easyrec_stream.stream.reader import Reader, SourceSettings, now_ms
 from easyrec_stream.stream.retry import Retrier
 from easyrec_stream.stream.starts import Plan
@@ -42,6 +43,7 @@ class Feed:
         self.finished = plan.finished or 0 < context.epochs <= self.epoch
         self.rows_read = 0
         self.retries = 0
+        self.fetch_secs = self.decode_secs = 0.0
         #: Where the shard ends and when its newest record was written, as last heard.
         self.end_sequence: int | None = None
         self.end_time: int | None = None
@@ -67,11 +69,18 @@ class Feed:
             closed = self.plan.shard.closed and self._sequence >= self._locate(Start("latest"))
             self._finish()
             return Checked(self._place(), closed=closed, last=True)
+        began = time.perf_counter()
         try:
             chunk = retrier.call(self._next_chunk, self._count_retry)
         except ExpiredError as error:
             return self._skip_expired(error)
-        return self._end_of_shard() if chunk is None else self._check(chunk)
+        fetched = time.perf_counter()
+        checked = self._end_of_shard() if chunk is None else self._check(chunk)
+        # Waiting on an idle shard is not work.
+        if checked is not None:
+            self.fetch_secs += fetched - began
+            self.decode_secs += time.perf_counter() - fetched
+        return checked
 
     def close(self) -> None:
         chunks, self._chunks = self._chunks, None
@@ -89,10 +98,11 @@ class Feed:
 
     def _check(self, chunk: Chunk) -> Checked | None:
         if chunk.end_sequence is not None:
-            self.end_sequence, self.end_time = chunk.end_sequence, chunk.end_time
+            self.end_sequence = int(chunk.end_sequence)
+            self.end_time = None if chunk.end_time is None else int(chunk.end_time)
         sequences, times = self._validated(chunk)
         after = int(sequences[-1]) + 1 if len(sequences) else self._sequence
-        after = max(after, chunk.next_sequence or 0)
+        after = max(after, int(chunk.next_sequence or 0))
         if after == self._sequence:
             return None
         size = len(sequences)
@@ -121,6 +131,8 @@ class Feed:
             problem = "does not have one sequence (and time) for each row"
         elif size and (sequences[0] < self._sequence or (sequences[1:] < sequences[:-1]).any()):
             problem = f"has sequences that fall, or lie before {self._sequence}"
+        elif size and self._context.reader.repeatable and sequences[-1] >= EPOCH_STRIDE - 1:
+            problem = f"has sequences above {EPOCH_STRIDE - 2:,}, too many for a repeatable reader"
         else:
             return sequences, times
         raise SourceError(
@@ -137,6 +149,11 @@ class Feed:
         self._sequence = 0
         if not self._had_rows or 0 < self._context.epochs <= self.epoch:
             self._finish()
+        elif self.epoch >= MAX_EPOCHS:
+            raise SourceError(
+                f"{self.plan.shard.id} has been read for {MAX_EPOCHS:,} epochs, the most that a "
+                "position can count. Set num_epochs, or train into another model_dir."
+            )
         self._had_rows = False
         return Checked(self._place(), last=True)
 

@@ -1,6 +1,6 @@
 """How far behind each shard is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from easyrec_stream.stream.feed import Feed
 from easyrec_stream.stream.position import Position
@@ -18,12 +18,21 @@ class ShardProgress:
     #: The shard's end as last heard, for measuring lag from a position of your own.
     end_sequence: int | None = None
     end_time_ms: int | None = None
+    #: Spent in the reader, and in parsing and checking its chunks.
+    fetch_secs: float = 0
+    decode_secs: float = 0
+
+    def at(self, position: Position) -> "ShardProgress":
+        """With the lag from another position, such as the one that a model has trained up to."""
+        end = self.end_sequence
+        records = 0 if position.closed else None if end is None else max(end - position.sequence, 0)
+        secs = 0.0 if records == 0 else None
+        if records != 0 and position.time_ms:
+            secs = max((self.end_time_ms or now_ms()) - position.time_ms, 0) / 1000
+        return replace(self, lag_records=records, lag_secs=secs)
 
 
 def shard_progress(feed: Feed, position: Position) -> ShardProgress:
-    end = feed.end_sequence
-    records = 0 if position.closed else None if end is None else max(end - position.sequence, 0)
-    secs = 0.0 if records == 0 else None
-    if records != 0 and position.time_ms:
-        secs = max((feed.end_time or now_ms()) - position.time_ms, 0) / 1000
-    return ShardProgress(records, secs, feed.rows_read, feed.retries, end, feed.end_time)
+    end = feed.end_sequence, feed.end_time
+    secs = feed.fetch_secs, feed.decode_secs
+    return ShardProgress(None, None, feed.rows_read, feed.retries, *end, *secs).at(position)

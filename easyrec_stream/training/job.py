@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from easyrec_stream.inputs.base import Input
+from easyrec_stream.monitor.observer import monitors
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.protos.train_pb2 import TrainConfig
 from easyrec_stream.training.cluster import Task, read_task
@@ -29,9 +30,10 @@ def train(
     """Trains until the input ends or there is a reason to stop, resuming from model_dir."""
     task = read_task()
     watchers = [Console(), *exporters(config), *observers]
-    if task.has_parameter_servers:
-        return train_on_servers(config, task, check_mode, [DoneFile(), *watchers])
     with contextlib.ExitStack() as stack:
+        if task.has_parameter_servers:
+            watchers[:0] = monitors(config, task, stack)
+            return train_on_servers(config, task, check_mode, [DoneFile(), *watchers])
         # What can fail or be signalled comes before the slow import of TensorFlow.
         stopper = stack.enter_context(Stopper(config))
         source = Input.from_config(
@@ -40,24 +42,25 @@ def train(
         stack.enter_context(source)
         if task.index == 0:
             stack.enter_context(lock_model_dir(config.model_dir))
+        watchers[:0] = monitors(config, task, stack)
         _set_threads(config.train_config)
         from easyrec_stream.training.loop import Loop
 
-        team = _join(config, task)
-        # TensorFlow's cluster takes SIGTERM for itself.
-        stopper.catch_signals()
-        return Loop(
-            source, team, stopper, [DoneFile(), *watchers] if task.workers else watchers
-        ).run()
+        if task.workers:
+            watchers.append(DoneFile())
+        return Loop(source, _join(config, task, stopper), stopper, watchers).run()
 
 
-def _join(config: EasyRecConfig, task: Task) -> "Team":
+def _join(config: EasyRecConfig, task: Task, stopper: Stopper) -> "Team":
     from easyrec_stream.training.distributed import Workers
     from easyrec_stream.training.team import Team
 
     if config.data_config.chief_redundant:
         log.warning("chief_redundant is for parameter servers; here the chief trains too.")
-    return Workers(task) if task.worker_count > 1 else Team()
+    if task.worker_count == 1:
+        return Team()
+    with stopper.suspended():
+        return Workers(task)
 
 
 def _set_threads(train: TrainConfig) -> None:

@@ -174,3 +174,17 @@ def test_a_killed_broker_costs_nothing_and_a_time_is_never_guessed(broker, topic
         assert ids + take(running, 8) == list(range(24))
         assert parse_offset(start.result(120))["0"].sequence == 10
     assert "Retrying" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("settings", "secs"),
+    [
+        ({"retention.ms": "7200000"}, 7200),
+        ({"retention.ms": "-1"}, None),
+        ({"retention.ms": "7200000", "cleanup.policy": "compact"}, None),
+    ],
+)
+def test_the_topics_retention_is_known(broker, settings, secs):
+    with open_input(broker, broker.create_topic(settings=settings)) as source:
+        source.list_shards()
+        assert source.retention_secs == secs

@@ -47,7 +47,9 @@ class DataHubInput(Input):
         return f"datahub:{self._datahub.service.name.lower()}"
 
     def list_shards(self) -> Sequence[Shard]:
-        return self._datahub.shards()
+        shards = self._datahub.shards()
+        self.retention_secs = self._datahub.layout.description.retention_secs
+        return shards
 
     def locate(self, shard: Shard, start: Start) -> int:
         cursors = Cursors(self._datahub, shard.id)

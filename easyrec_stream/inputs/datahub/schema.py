@@ -33,6 +33,7 @@ class Description:
     prefers_batches: bool = False
     #: Tells this topic from an earlier one of the same name.
     created: str | None = None
+    retention_secs: float | None = None
 
 
 @dataclass(frozen=True)
@@ -58,13 +59,14 @@ def parse_description(reply: Mapping[str, Any]) -> Description:
     extra = reply.get("ExtraConfig") or {}
     if isinstance(extra, str):
         extra = json.loads(extra)
-    text = reply.get("RecordSchema")
+    text, days = reply.get("RecordSchema"), reply.get("Lifecycle")
     return Description(
         blob=blob,
         schema=BLOB_SCHEMA if blob else parse_schema(text) if text else (),
         registry=registry if "EnableSchemaRegistry" in reply else None,
         prefers_batches=registry or "batch" in str(extra.get("DataProtocolType")).lower(),
         created=str(reply["CreateTime"]) if reply.get("CreateTime") else None,
+        retention_secs=days * 86_400 if isinstance(days, int) and days > 0 else None,
     )
 
 

@@ -18,7 +18,11 @@ def test_the_demo_loses_and_repeats_nothing(tmp_path):
     assert figures["lost"] == figures["repeated"] == "0"
     assert 0.75 < float(figures["AUC"]) < float(figures["best possible"])
     assert "Resuming from" in done.stdout
-    assert not list(tmp_path.iterdir())
+    assert [path.name for path in tmp_path.iterdir()] == ["demo-report.html"]
+    report = (tmp_path / "demo-report.html").read_text()
+    assert re.findall(r"(\w+): PSI [\d.]+, drifted", report) == ["device"]
+    assert "<b>100,000</b>" in report
+    assert "Restart at" in report
 
 
 def test_movielens_reaches_its_auc_in_one_pass(hub, tmp_path):

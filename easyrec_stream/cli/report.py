@@ -1,0 +1,20 @@
+"""`easyrec-stream report`."""
+
+import argparse
+
+from easyrec_stream.config.problems import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model_dir", metavar="MODEL_DIR", help="its job may still be running")
+    parser.add_argument(
+        "--out", default="report.html", metavar="FILE", help="the page (default: report.html)"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from easyrec_stream.monitor.report import write_report  # --help should not wait for Arrow.
+
+    write_report(args.model_dir, args.out)
+    print(printable(f"Wrote {args.out}"))
+    return 0

@@ -1,0 +1,182 @@
+"""Compares two sets of statistics by population stability index (PSI)."""
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from easyrec_stream.errors import ConfigError, suggest
+from easyrec_stream.monitor.ids import Ids
+from easyrec_stream.monitor.numbers import Numbers
+from easyrec_stream.monitor.statistics import Statistics, Summary
+from easyrec_stream.monitor.views import UNUSED
+
+DRIFTED, STEADY, TOO_FEW, UNMATCHED = "drifted", "steady", "too few rows", "unmatched"
+
+_MIN_ROWS = 100
+# Stands in for a share of 0, whose logarithm PSI would take.
+_FLOOR = 1e-4
+_DECILES = [tenth / 10 for tenth in range(1, 10)]
+# A number with this share of either side gets a bin of its own, and so does an id with this share.
+_TIE_SHARE = 0.05
+_ID_SHARE = 0.01
+_ID_BINS = 20
+
+
+@dataclass(frozen=True)
+class Bin:
+    label: str
+    #: Its share of each side.
+    before: float
+    after: float
+
+
+@dataclass(frozen=True)
+class Drift:
+    name: str
+    verdict: str
+    psi: float | None
+    bins: list[Bin]
+    #: The largest change, in words.
+    change: str
+
+
+@dataclass(frozen=True)
+class _Aspect:
+    """One way to bin a feature's rows."""
+
+    bins: list[Bin]
+    #: How many independent draws each side has, at most.
+    sizes: tuple[int, int]
+
+    @property
+    def psi(self) -> float:
+        return sum(map(_psi, self.bins))
+
+    @property
+    def noise(self) -> float:
+        """A PSI that two samples of one distribution exceed less than once in 100,000 times."""
+        if min(self.sizes) < _MIN_ROWS:
+            return math.inf
+        # Scaled PSI is about chi-squared; this is Laurent and Massart's bound on its tail.
+        freedom, tail = max(len(self.bins) - 1, 1), math.log(100_000)
+        bound = freedom + 2 * math.sqrt(freedom * tail) + 2 * tail
+        return bound * (1 / self.sizes[0] + 1 / self.sizes[1])
+
+
+def compare(
+    before: Statistics, after: Statistics, tolerance: float, ignore: Collection[str] = ()
+) -> list[Drift]:
+    """Every feature and label of either side, the most drifted first."""
+    found = []
+    for name, summary in (before.summaries | after.summaries).items():
+        if name in ignore or summary.role == UNUSED:
+            continue
+        old, new = before.summaries.get(name), after.summaries.get(name)
+        if old and new and ("ids" in old.parts) == ("ids" in new.parts):
+            found.append(_judge(name, old, new, tolerance))
+        elif not (before.sampled_rows and after.sampled_rows):
+            found.append(Drift(name, TOO_FEW, None, [], "one side has no rows"))
+        else:
+            side = "ids on one side, numbers on the other" if old and new else "on one side only"
+            found.append(Drift(name, UNMATCHED, None, [], side))
+    return sorted(found, key=severity, reverse=True)
+
+
+def check_ignored(names: Collection[str], known: Collection[str], setting: str) -> None:
+    for name in names:
+        if name not in known:
+            raise ConfigError(f"{setting}: there is nothing named {name!r}.{suggest(name, known)}")
+
+
+def severity(drift: Drift) -> tuple[int, float]:
+    return [TOO_FEW, STEADY, UNMATCHED, DRIFTED].index(drift.verdict), drift.psi or 0
+
+
+def _judge(name: str, old: Summary, new: Summary, tolerance: float) -> Drift:
+    aspects = list(_aspects(old, new))
+    drifted = [aspect for aspect in aspects if aspect.psi > max(tolerance, aspect.noise)]
+    if not drifted and (not aspects or any(aspect.noise > tolerance for aspect in aspects)):
+        fewest = min((size for aspect in aspects for size in aspect.sizes), default=0)
+        return Drift(name, TOO_FEW, None, [], f"one side has only {fewest:,}")
+    # Where two agree, the later one has the finer bins.
+    worst = max(reversed(drifted or aspects), key=lambda aspect: round(aspect.psi, 9))
+    bins = (worst if drifted else aspects[-1]).bins
+    moved = max(bins, key=lambda each: (round(_psi(each), 9), each.after))
+    if drifted and drifted[0] is aspects[0]:
+        moved = aspects[0].bins[0]
+    change = f"{moved.label}: {moved.before:.1%} -> {moved.after:.1%}"
+    return Drift(name, DRIFTED if drifted else STEADY, worst.psi, bins, change)
+
+
+def _aspects(old: Summary, new: Summary) -> Iterator[_Aspect]:
+    if not (old.rows and new.rows):
+        return
+    shares = old.default / old.rows, new.default / new.rows
+    default = [Bin("missing or default", *shares), Bin("other", 1 - shares[0], 1 - shares[1])]
+    yield _Aspect(default, (old.rows, new.rows))
+    if "lengths" in old.parts and "lengths" in new.parts:
+        bins = _number_bins(old.parts["lengths"], new.parts["lengths"], "length ")
+        yield _Aspect(bins, (old.rows, new.rows))
+    kind = "ids" if "ids" in old.parts else "numbers"
+    sides = old.parts[kind], new.parts[kind]
+    counts = [side.count if kind == "ids" else side.moments.count for side in sides]
+    if all(counts):
+        # The items of one list are not independent draws.
+        sizes = min(counts[0], old.rows), min(counts[1], new.rows)
+        yield _Aspect(_id_bins(*sides) if kind == "ids" else _number_bins(*sides), sizes)
+
+
+def _id_bins(old: Ids, new: Ids) -> list[Bin]:
+    def share(ids: Ids, value: str) -> float:
+        return ids.top[value] / ids.count
+
+    larger = {
+        value: max(share(old, value), share(new, value))
+        for ids in (old, new)
+        for value, count in ids.top.most_common(_ID_BINS)
+        if count >= _ID_SHARE * ids.count
+    }
+    values = sorted(larger, key=lambda value: (-larger[value], value))[:_ID_BINS]
+    bins = [Bin(f'"{value}"', share(old, value), share(new, value)) for value in values]
+    rest = [1 - sum(ids.top[value] for value in values) / ids.count for ids in (old, new)]
+    return [*bins, Bin("other ids", *rest)] if any(rest) else bins
+
+
+def _number_bins(old: Numbers, new: Numbers, noun: str = "") -> list[Bin]:
+    def below(value: float, inclusive: bool) -> np.ndarray:
+        return np.array([side.below(value, inclusive) / side.moments.count for side in (old, new)])
+
+    pooled = Numbers()
+    pooled.merge(old)
+    pooled.merge(new)
+    candidates = {*pooled.quantiles(_DECILES)}
+    # A cut is a value and whether the values equal to it lie before the cut.
+    cuts = {(value, True) for value in candidates}
+    ends = [end for end in (pooled.moments.min, pooled.moments.max) if end is not None]
+    twentieths = [step / 20 for step in range(1, 20)]
+    for value in {*candidates, *ends, *old.quantiles(twentieths), *new.quantiles(twentieths)}:
+        if (below(value, True) - below(value, False)).max() >= _TIE_SHARE:
+            cuts |= {(value, False), (value, True)}
+    bins = []
+    for low, high in pairwise([(-math.inf, True), *sorted(cuts), (math.inf, True)]):
+        shares = below(*high) - below(*low)
+        if shares.max() > 0:
+            bins.append(Bin(noun + _range(low[0], high[0]), *shares.tolist()))
+    odd = [side.moments.not_finite / side.moments.count for side in (old, new)]
+    return [*bins, Bin("not finite", *odd)] if any(odd) else bins
+
+
+def _range(low: float, high: float) -> str:
+    if low == high:
+        return f"{low:.6g}"
+    if math.isinf(low):
+        return f"up to {high:.4g}"
+    return f"above {low:.4g}" if math.isinf(high) else f"{low:.4g} to {high:.4g}"
+
+
+def _psi(each: Bin) -> float:
+    before, after = max(each.before, _FLOOR), max(each.after, _FLOOR)
+    return (after - before) * math.log(after / before)

@@ -1,0 +1,93 @@
+"""The runs of a model_dir. Each has a numbered folder, to which every worker writes."""
+
+import os
+from typing import Any
+
+from easyrec_stream.monitor import formats
+from easyrec_stream.monitor.live import SHARD_FIGURES, WORKER_FIGURES, Figure, Snapshot, figures
+from easyrec_stream.monitor.live_files import runs_folder, write_live
+from easyrec_stream.monitor.record import Metric, Node, load_record, save_record
+from easyrec_stream.training import storage
+
+KEEP_RUNS = 100
+MAX_POINTS = 512
+
+_RECORD = "run.h5"
+
+
+def load_runs(model_dir: str | os.PathLike[str]) -> list[Node]:
+    """The record of each run that is still kept, the oldest first."""
+    runs = []
+    for folder in formats.numbered(runs_folder(os.fspath(model_dir))).values():
+        if storage.exists(f"{folder}/{_RECORD}"):
+            runs.append(run := load_record(f"{folder}/{_RECORD}"))
+            # A worker may have written again since the chief did.
+            run.children |= _other_workers(folder)
+    return runs
+
+
+class Recorder:
+    """Keeps one worker's part of the record, in a bounded number of points."""
+
+    def __init__(self, model_dir: str, worker: int, about: dict[str, Any]) -> None:
+        self._runs = runs_folder(model_dir)
+        self._index = worker
+        self._folder: str | None = None
+        self._worker = Node({"pid": os.getpid()})
+        self.run = Node(about, children={str(worker): self._worker})
+        #: Points are at least this many seconds apart, but for the last.
+        self._spacing = 0.0
+
+    def add(self, snapshot: Snapshot) -> None:
+        worker, now = self._worker, snapshot["time_ms"] / 1000
+        shards = snapshot["shards"]
+        worker.children = {name: worker.children.get(name) or Node() for name in shards}
+        self._add(worker, now, snapshot, WORKER_FIGURES)
+        worker.metadata["drifted"] = snapshot["drifted"]
+        for name, node in worker.children.items():
+            self._add(node, now, shards[name], SHARD_FIGURES)
+        if len(worker.times) > MAX_POINTS:
+            self._spacing = 2 * (now - worker.times[0]) / MAX_POINTS
+            for node in (worker, *worker.children.values()):
+                del node.times[1:-1:2]
+                for metric in node.metrics.values():
+                    del metric.series[1:-1:2]
+
+    def save(self) -> None:
+        folder = self.folder()
+        if self._index:
+            save_record(self.run, f"{folder}/worker-{self._index}.h5")
+            return
+        try:
+            self.run.children |= _other_workers(folder)
+        finally:
+            save_record(self.run, f"{folder}/{_RECORD}")
+
+    def save_live(self, snapshot: Snapshot) -> None:
+        write_live(self.folder(), snapshot)
+
+    def folder(self) -> str:
+        """The chief begins a run. The others join the latest, which it makes before any step."""
+        if self._folder is None or self._index:
+            runs = formats.numbered(self._runs)
+            number = max(runs, default=1) if self._index else max(runs, default=0) + 1
+            self._folder = f"{self._runs}/{number}"
+            for old in [] if self._index else list(runs.values())[: 1 - KEEP_RUNS]:
+                storage.remove(old)
+        storage.make_folder(self._folder)
+        return self._folder
+
+    def _add(self, node: Node, now: float, source: Snapshot, known: dict[str, Figure]) -> None:
+        times = node.times
+        # The last point is always the latest, so one that came too soon gives way to the next.
+        kept = len(times) - (len(times) > 1 and times[-1] - times[-2] < self._spacing)
+        times[kept:] = [now]
+        for name, value in figures(source, known).items():
+            metric = node.metrics.setdefault(name, Metric(known[name].unit))
+            metric.series[kept:] = [None if value is None else float(value)]
+        node.metadata |= {fate: dict(source[fate]) for fate in ("filtered", "rejected")}
+
+
+def _other_workers(folder: str) -> dict[str, Node]:
+    paths = formats.numbered(folder, "worker-", ".h5").values()
+    return {name: node for path in paths for name, node in load_record(path).children.items()}

@@ -1,0 +1,93 @@
+"""Live figures as lines of text, and as a panel that stays below the log on a terminal."""
+
+import contextlib
+import logging
+import os
+from typing import Any
+
+from easyrec_stream.config.problems import printable
+from easyrec_stream.monitor.live import SHARD_FIGURES, Snapshot, behind, figures
+from easyrec_stream.monitor.text import duration, number, table
+
+_SHARDS = 8
+_REASONS = 3
+_ERASE_BELOW = "\x1b[J"
+_NO_WRAP, _WRAP = "\x1b[?7l", "\x1b[?7h"
+
+
+def live_lines(snapshot: Snapshot) -> list[str]:
+    """A worker's figures, and those of the shards that are furthest behind."""
+    parts = [
+        f"worker {snapshot['worker']}",
+        f"{snapshot['rows_per_sec']:,.0f} rows/s",
+        f"input wait {snapshot['wait_share']:.0%}",
+    ]
+    scores = ("auc", "loss", "calibration")
+    parts += [f"{name} {snapshot[name]:.3f}" for name in scores if snapshot[name] is not None]
+    shards = snapshot["shards"]
+    worst = set(sorted(shards, key=lambda name: behind(shards[name]))[:_SHARDS])
+    heading = ["shard", "lag", "behind", "expires in", "read", "trained", "filtered", "rejected"]
+    rows = [_row(name, shard) for name, shard in shards.items() if name in worst]
+    notes = [f"and {len(shards) - _SHARDS} more shards"] if len(shards) > _SHARDS else []
+    for fate in ("filtered", "rejected"):
+        reasons = sorted(snapshot[fate].items(), key=lambda pair: -pair[1])
+        notes += [f"{count:,} {fate}: {reason}" for reason, count in reasons[:_REASONS]]
+    if snapshot["drifted"]:
+        notes.append(f"drifted: {', '.join(snapshot['drifted'][:_SHARDS])}")
+    if snapshot["monitor_faults"]:
+        notes.append(f"monitoring has failed {snapshot['monitor_faults']:,} times; see the log")
+    return ["  ".join(parts), *table([[*heading, "retries"], *rows]), *map(printable, notes)]
+
+
+def _row(name: str, shard: Snapshot) -> list[str]:
+    values = figures(shard, SHARD_FIGURES)
+    counts = ("rows_read", "trained", "filtered", "rejected", "retries")
+    return [
+        name if len(name) <= 24 else f"...{name[-21:]}",
+        number(values["lag_records"]),
+        duration(values["lag_secs"]),
+        duration(values["retention_left_secs"]),
+        *(number(values[count]) for count in counts),
+    ]
+
+
+class Panel(logging.Filter):
+    """The cursor rests at the panel's top, so that other output overwrites it and is never lost."""
+
+    def __init__(self, handler: "logging.StreamHandler[Any]") -> None:
+        super().__init__()
+        self._handler = handler
+        handler.addFilter(self)
+
+    @classmethod
+    def open(cls) -> "Panel | None":
+        """A panel if the package logs to a terminal."""
+        for handler in logging.getLogger("easyrec_stream").handlers:
+            on_terminal = isinstance(handler, logging.StreamHandler) and handler.stream.isatty()
+            if on_terminal and os.environ.get("TERM") != "dumb":
+                return cls(handler)  # type: ignore[arg-type]
+        return None
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        # Logging must not raise; if the terminal has gone, the handler is about to report it.
+        with contextlib.suppress(OSError):
+            self._write(_ERASE_BELOW)
+        return True
+
+    def draw(self, lines: list[str]) -> None:
+        height = os.get_terminal_size(self._handler.stream.fileno()).lines or 24
+        lines = lines[: max(height - 2, 1)]
+        body = "".join(f"\n{line}" for line in lines)
+        self._write(f"{_ERASE_BELOW}{_NO_WRAP}{body}{_WRAP}\r\x1b[{len(lines)}A")
+
+    def close(self) -> None:
+        self._handler.removeFilter(self)
+        self._write(_ERASE_BELOW)
+
+    def _write(self, text: str) -> None:
+        self._handler.acquire()
+        try:
+            self._handler.stream.write(text)
+            self._handler.stream.flush()
+        finally:
+            self._handler.release()

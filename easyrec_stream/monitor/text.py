@@ -1,0 +1,38 @@
+"""Figures and tables as text."""
+
+import unicodedata
+from collections.abc import Collection, Sequence
+
+from easyrec_stream.config.problems import printable
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def duration(secs: float | None) -> str:
+    if secs is None:
+        return "-"
+    for unit, size in (("d", 86_400), ("h", 3600), ("min", 60)):
+        if secs >= 2 * size:
+            return f"{secs / size:.1f} {unit}"
+    return f"{secs:.1f} s"
+
+
+def table(rows: Sequence[Sequence[str]], left: Collection[int] = (0,)) -> list[str]:
+    """Aligned lines that are safe for a terminal. Columns not in `left` go to the right."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
+
+    def padded(index: int, cell: str) -> str:
+        space = " " * (widths[index] - width(cell))
+        return cell + space if index in left else space + cell
+
+    return ["  ".join(padded(*cell) for cell in enumerate(row)).rstrip() for row in cells]
+
+
+def width(text: str) -> int:
+    spacing = (char for char in text if not unicodedata.combining(char))
+    return sum(1 + (unicodedata.east_asian_width(char) in ("W", "F")) for char in spacing)

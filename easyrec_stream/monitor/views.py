@@ -1,0 +1,120 @@
+"""How a config's features, labels and other fields are read for statistics."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from easyrec_stream.config.fields import feature_configs, feature_name
+from easyrec_stream.features import cells, settings
+from easyrec_stream.protos.feature_pb2 import FeatureConfig
+from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
+from easyrec_stream.stream.arrays import to_bools
+from easyrec_stream.stream.schema import Field, Schema
+
+#: The role of a field that the model never sees. Its changes are not drift.
+UNUSED = "unused"
+
+
+@dataclass(frozen=True)
+class View:
+    #: Several are joined into one id.
+    fields: list[Field]
+    role: str
+    as_ids: bool
+    buckets: int = 0
+    #: Cuts a cell into the items of a list: at any of its characters, or at the whole if `exact`.
+    separator: str = ""
+    exact: bool = False
+    #: Cuts an item further.
+    inner_separator: str = ""
+    #: An id ends here, and its weight follows.
+    key_separator: str = ""
+
+    def at_default(self, table: pa.Table) -> int:
+        same = np.ones(len(table), bool)
+        for field in self.fields:
+            column = cells.column(table, field.name)
+            if field.default != field.default:
+                same &= to_bools(pc.is_nan(column))
+            else:
+                same &= to_bools(pc.equal(column, pa.scalar(field.default, field.type)))
+        return int(same.sum())
+
+    def values(self, table: pa.Table) -> tuple[pa.Array, np.ndarray | None]:
+        """All values, and for a list how many items each row has."""
+        values, *others = (cells.column(table, field.name) for field in self.fields)
+        if others:
+            return pc.binary_join_element_wise(*map(cells.as_text, [values, *others]), " x "), None
+        if not self.separator:
+            return values, None
+        items = (cells.split_exact if self.exact else cells.split_pairs)(values, self.separator)
+        items = items.keep(cells.lengths(items.values) > 0)
+        values = items.values
+        if self.inner_separator:
+            values = cells.split(values, self.inner_separator).values
+        if self.key_separator:
+            pairs = cells.split_pairs(values, self.key_separator)
+            values = pairs.keep(pairs.places() == 0).values
+        return values, items.counts()
+
+
+def views(config: EasyRecConfig) -> dict[str, View]:
+    """By name: each label and feature, then each field that none of them shows as it is."""
+    schema, features = Schema(config, "train"), feature_configs(config)
+    found: dict[str, View] = {}
+
+    def add(name: str, view: View) -> None:
+        while name in found:
+            name = f"{name} ({view.role})"
+        found[name] = view
+
+    for label in settings.labels(config.data_config):
+        field = schema.by_name[label.field.input_name]
+        cut = (label.separator or "|") if label.width > 1 and _is_text(field) else ""
+        add(field.name, View([field], "label", False, separator=cut))
+    if schema.weight:
+        add(schema.weight, View([schema.by_name[schema.weight]], "weight", False))
+    for feature in features:
+        for name, view in _feature_views(feature, schema):
+            add(name, view)
+    shown = {view.fields[0].name for view in found.values() if len(view.fields) == 1}
+    used = {name for feature in features for name in feature.input_names}
+    formulas = [each for each in features if each.feature_type == FeatureConfig.ExprFeature]
+    in_formulas = {name for feature in formulas for name in feature.input_names}
+    for field in schema.fields:
+        if field.name not in shown:
+            role = "field" if field.name in used or not features else UNUSED
+            as_ids = _is_text(field) and field.name not in in_formulas
+            add(field.name, View([field], role, as_ids))
+    return found
+
+
+def _feature_views(feature: FeatureConfig, schema: Schema) -> Iterator[tuple[str, View]]:
+    """What only TensorFlow computes (Expr, Lookup, a Combo of lists) is shown by its inputs."""
+    fields = [schema.by_name[name] for name in feature.input_names]
+    kind, name, raw = feature.feature_type, feature_name(feature), settings.is_raw(feature)
+    view = View(fields[:1], "feature", not raw, 0 if raw else feature.hash_bucket_size)
+    cuts: dict[str, Any] = {}
+    if kind == FeatureConfig.SequenceFeature:
+        cuts = {"separator": feature.separator, "inner_separator": feature.seq_multi_sep}
+        cuts["exact"] = True
+    elif kind == FeatureConfig.TagFeature:
+        cuts = {"separator": feature.separator, "key_separator": feature.kv_separator}
+    elif raw or kind == FeatureConfig.PassThroughFeature:
+        inner = feature.separator if feature.raw_input_dim > 1 else ""
+        cuts = {"separator": feature.seq_multi_sep or inner}
+        cuts["inner_separator"] = inner if feature.seq_multi_sep else ""
+        view = replace(view, as_ids=False)
+    elif kind == FeatureConfig.ComboFeature and not any(feature.combo_input_seps):
+        view = replace(view, fields=fields)
+    elif kind != FeatureConfig.IdFeature:
+        return
+    yield name, replace(view, **cuts) if _is_text(fields[0]) else view
+
+
+def _is_text(field: Field) -> bool:
+    return field.type == pa.string()

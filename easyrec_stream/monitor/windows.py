@@ -1,0 +1,164 @@
+"""A worker's statistics for each window of trained rows, and the drift between them.
+
+A window is named by the count of rows that all workers had trained on when it began. The count is
+in the checkpoint, so workers agree on it, and a restart goes on with the window that was open.
+"""
+
+import logging
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+import numpy as np
+import pyarrow as pa
+
+from easyrec_stream.config.fields import expand_names
+from easyrec_stream.errors import ConfigError, MonitorError
+from easyrec_stream.monitor.drift import DRIFTED, TOO_FEW, UNMATCHED, check_ignored, compare
+from easyrec_stream.monitor.formats import numbered
+from easyrec_stream.monitor.statistics import Statistics, load_statistics
+from easyrec_stream.monitor.views import views
+from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
+from easyrec_stream.stream.arrays import from_numpy
+from easyrec_stream.training import storage
+
+log = logging.getLogger(__name__)
+
+Guard = Callable[[str], AbstractContextManager[None]]
+
+# A summary has a fixed cost for each field, so sampled rows are held until one of these is reached.
+_HELD_BYTES = 16 << 20
+_HELD_TABLES = 512
+_NAMED = 5
+# Or the sample would follow the values of rows that were made up from a plain seed.
+_SALT = 0x5A4D504C
+
+
+def windows_folder(model_dir: str) -> str:
+    return f"{model_dir.rstrip('/')}/monitor/windows"
+
+
+class Windows:
+    def __init__(self, config: EasyRecConfig, guard: Guard) -> None:
+        #: At the last comparison: the highest PSI, and the drifted features in order.
+        self.psi: float | None = None
+        self.drifted: list[str] = []
+        self._settings = settings = config.monitor_config
+        self._guard = guard
+        self._folder = windows_folder(config.model_dir)
+        self._views = views(config)
+        self.ignore = expand_names(settings.drift_ignore)
+        check_ignored(self.ignore, list(self._views), "monitor_config.drift_ignore")
+        self._baseline: Statistics | None = None
+        if settings.drift_reference:
+            try:
+                self._baseline = load_statistics(settings.drift_reference)
+            except MonitorError as error:
+                raise ConfigError(f"monitor_config.drift_reference: {error}") from None
+        self._held: list[pa.Table] = []
+        self._held_bytes = 0.0
+        self._row_bytes = 0.0
+        self._saved_rows = 0
+        self._said: set[str] = set()
+
+    def start(self, worker: int, workers: int, step: int, rows: int) -> None:
+        settings = self._settings
+        self._worker, self._rows = worker, rows
+        self._share = settings.sample_rows * workers / settings.window_rows
+        self._random = np.random.default_rng([worker, step, _SALT])
+        self._begin()
+        with self._guard("read the earlier statistics"):
+            self._resume(workers, step)
+
+    def add(self, table: pa.Table | None, step: int, rows: int) -> None:
+        """`table` holds this worker's rows of a step, which has brought the count to `rows`."""
+        self._rows = rows
+        self._current.step = step
+        if table is not None:
+            self._current.rows += len(table)
+            self._sample(table)
+        if self._rows >= self._first + self._settings.window_rows:
+            self._close()
+
+    def save(self) -> None:
+        """Writes the open window as far as it has come."""
+        self._summarise()
+        if self._current.rows > self._saved_rows:
+            with self._guard("write statistics"):
+                storage.make_folder(f"{self._folder}/{self._first}")
+                self._current.save(f"{self._folder}/{self._first}/worker-{self._worker}.json")
+                self._saved_rows = self._current.rows
+
+    def _begin(self) -> None:
+        self._first = self._rows - self._rows % self._settings.window_rows
+        self._current = Statistics()
+        self._saved_rows = 0
+
+    def _resume(self, workers: int, step: int) -> None:
+        for first, folder in reversed(numbered(self._folder).items()):
+            for worker, path in numbered(folder, "worker-", ".json").items():
+                # The chief also tidies up after workers that this run no longer has.
+                if worker != self._worker and (self._worker or worker < workers):
+                    continue
+                saved = load_statistics(path)
+                if saved.step > step:
+                    storage.remove(path)  # Those rows are about to be trained on again.
+                elif worker == self._worker and first == self._first:
+                    self._current, self._saved_rows = saved, saved.rows
+                elif worker == self._worker and first < self._first:
+                    self._baseline = self._baseline or saved
+            if first < self._first:
+                return
+
+    def _sample(self, table: pa.Table) -> None:
+        # Single rows, since a batch tends to hold one shard's and shards may differ.
+        chosen = np.flatnonzero(self._random.random(len(table)) < self._share)
+        if not len(chosen):
+            return
+        self._held.append(sample := table.take(from_numpy(chosen)))
+        if len(self._held) % 16 == 1:
+            self._row_bytes = sample.get_total_buffer_size() / len(chosen)
+        self._held_bytes += self._row_bytes * len(chosen)
+        if self._held_bytes >= _HELD_BYTES or len(self._held) >= _HELD_TABLES:
+            self._summarise()
+
+    def _summarise(self) -> None:
+        held, self._held, self._held_bytes = self._held, [], 0
+        if held:
+            with self._guard("compute statistics"):
+                self._current.add(self._views, pa.concat_tables(held).combine_chunks())
+
+    def _close(self) -> None:
+        self.save()
+        closed, first = self._current, self._first
+        self._begin()
+        baseline = self._baseline
+        if closed.rows and not self._settings.drift_reference:
+            self._baseline = closed
+        if baseline and closed.rows:
+            self._compare(baseline, closed, first)
+        with self._guard("remove old statistics"):
+            for folder in list(numbered(self._folder).values())[: -self._settings.keep_windows]:
+                storage.remove(folder)
+
+    def _compare(self, before: Statistics, after: Statistics, first: int) -> None:
+        settings = self._settings
+        drifts = compare(before, after, settings.drift_tolerance, self.ignore)
+        drifted = [drift for drift in drifts if drift.verdict == DRIFTED]
+        self.psi = max((drift.psi for drift in drifts if drift.psi is not None), default=None)
+        self.drifted = [drift.name for drift in drifted]
+        if drifted:
+            named = [f"{d.name} (PSI {d.psi:.2f}; {d.change})" for d in drifted[:_NAMED]]
+            log.warning(
+                "Drift in %s/%d against %s: %s.",
+                *(self._folder, first, settings.drift_reference or "the window before"),
+                ", ".join(named + [f"{len(drifted) - _NAMED} more"] * (len(drifted) > _NAMED)),
+            )
+        advice = {
+            TOO_FEW: "too few rows. Raise window_rows or sample_rows in monitor_config.",
+            UNMATCHED: "the statistics to compare with are of another config.",
+        }
+        for verdict, text in advice.items():
+            names = [drift.name for drift in drifts if drift.verdict == verdict]
+            if names and verdict not in self._said:
+                self._said.add(verdict)
+                log.info("Drift in %s cannot be judged: %s", ", ".join(names[:_NAMED]), text)

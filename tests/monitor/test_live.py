@@ -1,0 +1,165 @@
+import json
+import logging
+import os
+import pty
+import re
+import socket
+import sys
+import time
+import urllib.request
+
+import numpy as np
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+import easyrec_stream as es
+from easyrec_stream.errors import ConfigError
+from easyrec_stream.localhub import LocalHub
+from easyrec_stream.monitor import observer
+from easyrec_stream.monitor.live import MAX_SHARDS
+from easyrec_stream.monitor.live_files import read_live
+from easyrec_stream.training.progressive import ProgressiveMetrics, Scores
+from tests.support.counting import counting_config
+from tests.support.memory import Topic
+from tests.support.monitoring import HOSTILE, Job, make_rows
+
+DAY = 86_400
+
+
+@pytest.fixture
+def hostile_config(model_dir):
+    """One shard with a hostile name: 100 rows, of which a filter drops 10."""
+    topic = Topic(0)
+    topic.fill(HOSTILE, 100)
+    return lambda monitor="": topic.close().config(
+        'batch_size: 10 shuffle: false filter: "id >= 10"',
+        rest=f'model_dir: "{model_dir}" monitor_config {{ {monitor} }}',
+    )
+
+
+def test_lag_and_time_left_are_at_the_trained_position(model_dir, logged):
+    with LocalHub() as hub:
+        hub.create_topic(
+            "shop", "clicks", {"label": "BIGINT", "record_id": "BIGINT"}, lifecycle_days=1
+        )
+        first_ms = round((time.time() - 0.95 * DAY) * 1000)
+        rows = [[None if id == 3 else id % 2, id] for id in range(1000)]
+        hub.put("shop", "clicks", rows, time_ms=[first_ms + 1000 * id for id in range(1000)])
+        data = "batch_size: 100 shuffle: false max_bad_record_ratio: 1"
+        with Job(es.parse_config(counting_config(hub, model_dir, 1000, data=data))) as job:
+            hub.inject("throttle", on="read", count=6)
+            job.train(2)
+            for _ in range(5):
+                next(job.batches)
+            job.checkpoint()
+    (live,) = read_live(str(model_dir))
+    shard = live["shards"]["0"]
+    assert (shard["trained"], shard["lag_records"]) == (200, 799)
+    assert live["retries"] == shard["retries"] > 0
+    assert shard["lag_secs"] in (798, 799)
+    assert shard["rows_read"] > 700
+    assert shard["rejected"] == {"missing label": 1}
+    assert shard["fetch_secs"] > 0 < shard["decode_secs"]
+    age = (live["time_ms"] - first_ms) / 1000 - 201
+    assert shard["retention_left_secs"] == pytest.approx(DAY - age, abs=1.01)
+    assert sum("records expire in" in line for line in logged()) == 1
+
+
+def test_calibration_is_predicted_over_actual():
+    random = np.random.default_rng(0)
+    logits = random.normal(-2, 2, (5000, 1)).astype(np.float32)
+    labels = (random.random((5000, 1)) < 0.1).astype(np.float32)
+    weights = random.random(5000).astype(np.float32)
+    metrics = ProgressiveMetrics(["label"], True)
+    assert metrics.calibration() is None
+    metrics.add(Scores(0, logits, labels, weights))
+    expected = weights @ (1 / (1 + np.exp(-logits))) / (weights @ labels)
+    assert metrics.calibration() == pytest.approx(expected[0], rel=1e-3)
+
+
+def test_totals_cover_shards_that_are_too_many_to_list(model_dir):
+    topic = Topic(MAX_SHARDS + 20)
+    for shard in topic.logs:
+        topic.fill(shard, 2)
+    with Job(topic.close().config(rest=f'model_dir: "{model_dir}"')) as job:
+        job.train().end()
+    (live,) = read_live(str(model_dir))
+    assert (len(live["shards"]), live["trained"]) == (MAX_SHARDS, 2 * len(topic.logs))
+
+
+def test_prometheus_serves_on_loopback_and_labels_stay_text(hostile_config, logged):
+    with Job(hostile_config("prometheus_port: 0")) as job:
+        job.train(4).checkpoint()
+        url = re.search(r"http://127\.0\.0\.1:(\d+)/metrics", logged(logging.INFO)[0])
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url[0]) as reply:
+            text = reply.read().decode()
+    samples = {s.name: s for family in text_string_to_metric_families(text) for s in family.samples}
+    lag = samples["easyrec_stream_shard_lag_records"]
+    assert (lag.value, lag.labels["worker"]) == (50, "0")
+    assert lag.labels["shard"] == HOSTILE.replace("\x1b", r"\x1b").replace("\n", r"\n")
+    filtered = samples["easyrec_stream_filtered_total"]
+    assert (filtered.value, filtered.labels["reason"]) == (10, "id >= 10")
+    assert 0.5 < samples["easyrec_stream_auc"].value < 1
+    socket.create_server(("127.0.0.1", int(url[1]))).close()
+
+
+def test_a_taken_port_or_a_missing_library_is_named(hostile_config, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        config = hostile_config(f"prometheus_port: {taken.getsockname()[1]}")
+        with pytest.raises(ConfigError, match=r"in use.*prometheus_port"):
+            Job(config)
+    monkeypatch.setitem(sys.modules, "prometheus_client", None)
+    with pytest.raises(ConfigError, match="pip install prometheus-client"):
+        Job(config)
+
+
+def test_without_a_terminal_the_figures_are_plain_lines(hostile_config, logged, monkeypatch):
+    monkeypatch.setitem(observer._PERIODS, "lines", 0)
+    with Job(hostile_config()) as job:
+        job.train(4)
+        while not (shown := [text for text in logged(logging.INFO) if " 40 " in text]):
+            job.monitor.on_idle(job.run)
+            time.sleep(0.01)
+    first, heading, shard, reason = shown[0].split("\n")
+    assert re.match(r"worker 0 .* rows/s  input wait 0%  auc .* calibration", first)
+    assert heading.split()[:2] == ["shard", "lag"]
+    assert shard.isprintable()
+    assert reason == "10 filtered: id >= 10"
+
+
+def test_on_a_terminal_a_panel_makes_way_for_the_log(hostile_config, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    screen, device = pty.openpty()
+    log = logging.getLogger("easyrec_stream")
+    with open(device, "w") as stream:
+        log.addHandler(logging.StreamHandler(stream))
+        with Job(hostile_config()) as job:
+            job.train(4).checkpoint()
+            log.warning("hello")
+            job.end()
+        log.warning("bye")
+        shown = b""
+        while b"bye" not in shown:
+            shown += os.read(screen, 65536)
+    os.close(screen)
+    assert b"10 filtered: id >= 10\x1b[?7h\r\x1b[4A\x1b[Jhello" in shown
+    assert shown.endswith((b"\x1b[Jbye", b"\x1b[Jbye\r\n"))
+    assert b"\x1b[2J" not in shown
+
+
+def test_broken_storage_is_loud_and_stops_nothing(job_config, model_dir, logged):
+    model_dir.mkdir()
+    (model_dir / "monitor").write_text("in the way")
+    with Job(job_config(make_rows(4000), make_rows(4000, 1, city=""))) as job:
+        job.train(24).checkpoint()
+        for what in ("the run record", "statistics", "live metrics"):
+            assert sum(f"could not write {what}" in line for line in logged(logging.ERROR)) == 1
+        assert any("city (PSI" in line for line in logged())
+        (model_dir / "monitor").unlink()
+        job.train().end()
+    (live,) = read_live(str(model_dir))
+    assert live["trained"] == 8000
+    assert f"failed {live['monitor_faults']} times" in logged()[-1]
+    assert (
+        json.loads((model_dir / "monitor/windows/6000/worker-0.json").read_text())["rows"] == 2000
+    )
