@@ -45,7 +45,9 @@ class Servable:
         names = list(self._inputs)
 
         def score(fields: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-            return named_outputs(network, parser.parse(fields)[0])
+            outputs = named_outputs(network, parser.parse(fields)[0])
+            complaint = "A score is not finite, so an input is NaN, infinite or far out of range"
+            return {k: tf.debugging.check_numerics(v, complaint) for k, v in outputs.items()}
 
         self._stand_ins = _stand_ins(names)
         specs = [

@@ -13,9 +13,10 @@ from easyrec_stream.config.scope import Scope
 from easyrec_stream.config.times import format_time, parse_time
 from easyrec_stream.errors import ConfigError, StreamError
 from easyrec_stream.inputs.base import Input
+from easyrec_stream.inputs.snapshot.positions import led_into
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.stream.batch import Batch
-from easyrec_stream.stream.offsets import parse_offset, read_offset
+from easyrec_stream.stream.offsets import parse_offset, parse_saved, read_offset
 from easyrec_stream.stream.position import Counts, Position
 from easyrec_stream.stream.reader import now_ms
 
@@ -37,12 +38,19 @@ class Reading:
         scope = Scope(copy.deepcopy(config), "read", mode)
         _bound(scope, start, end)
         self._scope = scope
-        self.source = Input.from_config(scope.config, mode)
-        is_for_evaluation = bool(config.WhichOneof("eval_path"))
-        self._has_own_start = start is not None or (
-            is_for_evaluation
-            and (not scope.reads_stream or scope.source.offset_time or scope.source.offset_info)
+        snapshot = config.data_config.snapshot
+        self._reads_train_source = not config.WhichOneof("eval_path")
+        has_start = not scope.reads_stream or scope.source.offset_time or scope.source.offset_info
+        self._has_own_start = bool(
+            start is not None
+            or (has_start and not self._reads_train_source)
+            or snapshot.train_folds
+            or snapshot.eval_folds
         )
+        if self._reads_train_source and not (snapshot.train_folds or snapshot.eval_folds):
+            # That snapshot holds the rows that were trained on; those that follow are not in it.
+            scope.config.data_config.snapshot.ClearField("path")
+        self.source = Input.from_config(scope.config, mode)
         self._follows: str | None = None
         self._before: dict[str, Position] = {}
         self._shards: dict[str, dict[str, Any]] = {}
@@ -63,10 +71,17 @@ class Reading:
         """Starts after all that the checkpoint has trained on, unless other records are meant."""
         if self._has_own_start:
             return
-        topics = {position.topic for position in parse_offset(*read_offset(prefix)).values()}
+        text, where = read_offset(prefix)
+        saved = led_into(self.source.topic, parse_saved(text, where), where).values()
+        topics = {position.topic for position in saved if isinstance(position, Position)}
         if topics == {self.source.topic}:
             self.source.restore(prefix)
             self._follows = prefix
+        elif self._reads_train_source:
+            log.warning(
+                "%s has no position in %s, so the rows scored may include some that it trained on.",
+                *(prefix, self.source.topic),
+            )
 
     def begin(self) -> None:
         """Reaches the source, and fixes what `now` means."""

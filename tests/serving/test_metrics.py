@@ -1,7 +1,5 @@
 """Every metric against scikit-learn's, with ties and weights."""
 
-import logging
-
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -123,8 +121,7 @@ def test_groups_span_batches_and_may_be_named_by_a_feature():
     assert figures["accuracy"] == 0.5
 
 
-def test_auc_of_ratings_is_undefined_and_says_why(caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("easyrec_stream"), "propagate", True)
+def test_auc_of_ratings_is_undefined_and_says_why(caplog):
     figures = sheet_of("metrics_set { auc {} }", [1, 5, 2, 3, 4, 4]).metrics(False)["y"]
     assert figures["auc"] is None
     assert figures["mean_absolute_error"] == pytest.approx(16.9 / 6)

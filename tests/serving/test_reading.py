@@ -1,6 +1,7 @@
 """Which records `evaluate` and `predict` read, and the mistakes that show without TensorFlow."""
 
 import time
+from pathlib import Path
 
 import pytest
 
@@ -112,6 +113,21 @@ def test_eval_files_are_read_whole_and_train_files_from_the_position(files, tmp_
     assert read(files, prefix)[0] == list(range(20))
     with pytest.raises(ConfigError, match="no record times"):
         read(files, prefix, end="now")
+
+
+def test_a_checkpoint_of_a_snapshot_is_followed_into_its_topic(topic, tmp_path):
+    config = topic.config(f'snapshot {{ path: "{tmp_path}/kept" }}', 'end_time: "now"')
+    for _ in ("writing", "replaying"):
+        prefix, trained = checkpoint(config, tmp_path, 99)
+    assert (len(trained), "snapshot:" in Path(f"{prefix}.offset").read_text()) == (40, True)
+    later = topic.fill(0, 3)
+    assert read(config, prefix)[0] == later
+
+
+def test_a_train_source_without_a_position_is_read_with_a_warning(topic, files, tmp_path, caplog):
+    prefix, _ = checkpoint(files, tmp_path, 1)
+    assert read(topic.config(), prefix)[0] == list(range(40))
+    assert "may include some that it trained on" in caplog.text
 
 
 def test_no_rows_is_an_error_that_says_what_to_try(topic, files, tmp_path):

@@ -93,6 +93,7 @@ def test_empty_values_take_their_defaults(served):
 def test_a_malformed_request_fails_and_names_its_fault(served):
     for rows, message in (
         (["u1,7", "u1,7,9.5,1"], r"needs 3 values.*user_id, item_id, price"),
+        (["u1,7,nan"], "score is not finite"),
         (["u1,seven,1"], r"item_id is not a valid INT64:\] \[seven"),
     ):
         with pytest.raises(tf.errors.InvalidArgumentError, match=message):
