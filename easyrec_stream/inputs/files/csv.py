@@ -1,8 +1,8 @@
 """Reads delimited text files. A record's sequence is its line number within its shard."""
 
 import codecs
-from collections.abc import Iterator
-from functools import cached_property, reduce
+from collections.abc import Callable, Iterator
+from functools import cached_property, lru_cache, reduce
 
 import numpy as np
 import pyarrow as pa
@@ -42,7 +42,7 @@ class CSVInput(FileInput):
 
     def read_part(self, part: Part, sequence: int) -> Iterator[Chunk]:
         file = TextFile(part.path, self.config.data_config)
-        layout = self.layout(file)
+        layout = self._known_layout(part.path)
         if layout.keeps_spaces:
             self.warn_once(
                 "spaces",
@@ -67,6 +67,11 @@ class CSVInput(FileInput):
 
     def layout(self, file: TextFile) -> Layout:
         return find_layout(file.path, file.head(), self.wanted)
+
+    @cached_property
+    def _known_layout(self) -> Callable[[str], Layout]:
+        """Finding it costs more than reading a small file, which epochs do many times."""
+        return lru_cache(64)(lambda path: self.layout(TextFile(path, self.config.data_config)))
 
     @cached_property
     def wanted(self) -> Wanted:
