@@ -26,7 +26,7 @@ class Matrix(Block):
                 f"{size / 2**30:,.0f} GiB, more than this machine has. Use fewer buckets."
             )
         self.embedding_weights = self.weight(
-            "embedding_weights", [rows, width], _initializer(feature, rows, width)
+            "embedding_weights", [rows, width], initializer(feature, rows, width)
         )
 
 
@@ -47,7 +47,7 @@ class Projection(Matrix):
         return tf.matmul(values, tf_variable(self.embedding_weights))
 
 
-def _initializer(feature: FeatureConfig, rows: int, width: int) -> Any:
+def initializer(feature: FeatureConfig, rows: int, width: int) -> Any:
     given = feature.initializer
     match given.WhichOneof("initializer_oneof"):
         case "truncated_normal_initializer":

@@ -1,0 +1,32 @@
+"""For your own `tf.estimator.Estimator`, on TensorFlow 2.15. See docs/estimator.md."""
+
+from typing import Any
+
+from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
+from easyrec_stream.training.estimator import require_estimator
+
+__all__ = ["feature_columns", "with_positions"]
+
+
+def with_positions(estimator: Any) -> Any:
+    """A copy of `estimator` that saves positions with its checkpoints and resumes from them.
+
+    Train it on a function from `Input.create_input()`.
+    """
+    require_estimator("with_positions")
+    from easyrec_stream.training.estimator import wrapper
+
+    return wrapper.with_positions(estimator)
+
+
+def feature_columns(
+    config: EasyRecConfig, group: str | None = None, *, linear: bool = False
+) -> list[Any]:
+    """A column for each feature of the config, or of one of its feature groups.
+
+    They are dense, for a DNN. With `linear`, features that have ids stay categorical.
+    """
+    require_estimator("feature_columns")
+    from easyrec_stream.training.estimator import columns
+
+    return columns.feature_columns(config, group, linear)

@@ -1,0 +1,13 @@
+"""Estimators. Importing this package does not import TensorFlow."""
+
+from easyrec_stream.errors import TrainingError
+
+
+def require_estimator(what: str) -> None:
+    import tensorflow as tf
+
+    if tuple(map(int, tf.__version__.split(".")[:2])) > (2, 15):
+        raise TrainingError(
+            f"{what} needs tf.estimator, which ends at TensorFlow 2.15; this is {tf.__version__}. "
+            "In an environment with Python 3.11, run: pip install 'easyrec-stream[estimator]'"
+        )
