@@ -243,8 +243,8 @@ SUPPORT: dict[str, dict[Rule, str]] = {
         ): "prometheus_host",
     },
     "EvalConfig": {
-        USED: "metrics_set num_examples",
-        _UNKNOWN: "eval_interval_secs max_evals save_graph eval_online",
+        USED: "metrics_set num_examples eval_interval_secs max_evals",
+        _UNKNOWN: "save_graph eval_online",
     },
     "EvalMetrics": {
         USED: """auc gauc session_auc accuracy precision recall max_f1 mean_absolute_error

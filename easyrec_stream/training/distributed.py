@@ -81,6 +81,6 @@ def _together() -> Iterator[None]:
         yield
     except tf.errors.OpError as error:
         raise TrainingError(
-            f"Lost touch with another worker: {op_message(error)}. Its own log says why. Restart "
-            "all workers to resume from the last checkpoint."
-        ) from None
+            f"Lost touch with another worker ({type(error).__name__}); its own log should say "
+            "why. Restart all workers to resume from the last checkpoint."
+        ) from error

@@ -1,10 +1,12 @@
 """The reasons to stop, and to save, that do not depend on data arriving."""
 
+import contextlib
 import logging
 import os
 import signal
 import threading
 import time
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any, Self
 
@@ -44,6 +46,16 @@ class Stopper:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGTERM, signal.SIGINT):
                 self._handlers.setdefault(number, signal.signal(number, self._on_signal))
+
+    @contextlib.contextmanager
+    def suspended(self) -> Iterator[None]:
+        """For joining a cluster, which blocks Python's handlers and takes SIGTERM for itself."""
+        if self._handlers:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+        try:
+            yield
+        finally:
+            self.catch_signals()
 
     def reason(self) -> str | None:
         """Why to stop now, if at all. Cheap enough for every step."""

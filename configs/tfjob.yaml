@@ -1,0 +1,43 @@
+# Four synchronous workers and an evaluator on Kubeflow, which sets TF_CONFIG. Before applying it:
+#
+#   kubectl create secret generic datahub-keys --from-env-file=keys.env
+#   kubectl create configmap easyrec-stream-job --from-file=job.config
+#
+# keys.env sets ALIBABA_CLOUD_ACCESS_KEY_ID and ALIBABA_CLOUD_ACCESS_KEY_SECRET; job.config leaves
+# out akId and akSecret. The claim "models" must be ReadWriteMany.
+apiVersion: kubeflow.org/v1
+kind: TFJob
+metadata:
+  name: easyrec-stream
+spec:
+  tfReplicaSpecs:
+    Worker:
+      replicas: 4
+      # When one pod is evicted, the others save and exit with 0, and must come back.
+      # For a job that should end (end_time, num_steps, dead_line), use OnFailure.
+      restartPolicy: Always
+      template: &pod
+        spec:
+          # Time to write the last checkpoint after SIGTERM.
+          terminationGracePeriodSeconds: 120
+          containers:
+            - name: tensorflow
+              image: your-registry/easyrec-stream:0.1.0
+              command: [easyrec-stream, train, /job/job.config, --model_dir=/models/job]
+              envFrom:
+                - secretRef:
+                    name: datahub-keys
+              volumeMounts:
+                - { name: job, mountPath: /job, readOnly: true }
+                - { name: models, mountPath: /models }
+          volumes:
+            - name: job
+              configMap:
+                name: easyrec-stream-job
+            - name: models
+              persistentVolumeClaim:
+                claimName: models
+    Evaluator:
+      replicas: 1
+      restartPolicy: Always
+      template: *pod
