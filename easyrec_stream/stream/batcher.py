@@ -36,6 +36,7 @@ class BatchSettings:
     drop_remainder: bool
     flush_secs: float
     max_window_bytes: float
+    #: Whole batches, with `drop_remainder`.
     max_rows: float
     repeatable: bool
 
@@ -56,7 +57,7 @@ class Batcher:
         self._ledgers: list[Ledger] = []
         self._rows_left = settings.max_rows
         self._kept_any = False
-        self._overlong = self._ended = self._warned_of_size = False
+        self._overlong = self._ended = self._warned_of_size = self._warned_of_span = False
         for feed in fetcher.plan():
             self._register(feed)
         self.offset = self._offset()
@@ -75,10 +76,11 @@ class Batcher:
         return self._hand_over(*window.ready.popleft())
 
     def progress(self) -> dict[str, ShardProgress]:
+        # In this order: a shard has its feed before its ledger.
+        ledgers = self._ledgers[:]
         feeds = {feed.plan.shard.id: feed for feed in self._fetcher.feeds}
         return {
-            ledger.shard: shard_progress(feeds[ledger.shard], ledger.position)
-            for ledger in self._ledgers[:]
+            ledger.shard: shard_progress(feeds[ledger.shard], ledger.position) for ledger in ledgers
         }
 
     def _fill(self, idle_at: float) -> None:
@@ -88,13 +90,15 @@ class Batcher:
         whole = window.rows - window.rows % settings.batch_size
         available = whole if settings.drop_remainder else window.rows
         if window.rows >= wanted:
-            self._cut(wanted - wanted % settings.batch_size if settings.drop_remainder else wanted)
+            self._cut(wanted)
         elif whole and window.nbytes > settings.max_window_bytes:
             self._warn_of_size(whole)
             self._cut(whole)
         elif available and self._overlong:
             self._cut(whole or available)
         else:
+            if self._overlong:
+                self._warn_of_span()
             flush_at = window.since + settings.flush_secs if available else math.inf
             if taken := self._fetcher.take(min(idle_at, flush_at)):
                 self._admit(*taken)
@@ -118,6 +122,7 @@ class Batcher:
         self._shards.append(shard)
         self._ledgers.append(Ledger(shard, position, self._settings.repeatable))
         self._kept_any = self._kept_any or position.counts.trained > 0
+        self._watch.recall(position.counts)
 
     def _admit(self, feed: Feed, checked: Checked | None) -> None:
         if checked is None:
@@ -184,6 +189,16 @@ class Batcher:
 
     def _offset(self) -> str:
         return "{" + ",".join([ledger.entry() for ledger in self._ledgers]) + "}"
+
+    def _warn_of_span(self) -> None:
+        if not self._warned_of_span:
+            self._warned_of_span = True
+            log.warning(
+                "drop_remainder keeps %d rows waiting for a whole batch while over %d rows after "
+                "them were dropped. Memory grows and reading slows until it is full; switch "
+                "drop_remainder off, or lower batch_size.",
+                *(self._window.rows, _MAX_SPAN),
+            )
 
     def _warn_of_size(self, rows: int) -> None:
         if not self._warned_of_size and self._window_rows > rows:

@@ -12,6 +12,7 @@ from easyrec_stream.stream.chunk import Chunk, Int64s
 from easyrec_stream.stream.decode import Decoded, Decoder
 from easyrec_stream.stream.filters import Columns, Filter
 from easyrec_stream.stream.schema import Schema
+from easyrec_stream.stream.values import is_list, is_text
 from easyrec_stream.stream.verdicts import Verdict, Verdicts
 
 
@@ -122,5 +123,24 @@ def _contents(chunk: Chunk, rows: list[int]) -> dict[int, Any]:
     if not rows:
         return {}
     assert chunk.rows is not None
-    contents = dict(zip(rows, chunk.rows.take(rows).to_pylist(), strict=True))
+    contents: dict[int, Any]
+    if isinstance(chunk.rows, pa.Table | pa.RecordBatch):
+        columns = list(zip(chunk.rows.schema.names, chunk.rows.columns, strict=True))
+        contents = {row: {name: _plain(column[row]) for name, column in columns} for row in rows}
+    else:
+        contents = {row: _plain(chunk.rows[row]) for row in rows}
     return contents | {row: fault.content for row, fault in chunk.faults.items() if fault.content}
+
+
+def _plain(value: pa.Scalar) -> Any:
+    """Also for values that Python has no form for, such as broken text or a date in year 10000."""
+    try:
+        return value.as_py()
+    except (ValueError, OverflowError):
+        if is_text(value.type):
+            return value.as_buffer().to_pybytes()
+        if is_list(value.type):
+            return [_plain(item) for item in value.values]
+        if pa.types.is_dictionary(value.type):
+            return _plain(value.value)
+        return value.value if pa.types.is_temporal(value.type) else f"<{value.type}>"

@@ -12,7 +12,7 @@ from easyrec_stream.stream.arrays import contiguous, from_numpy, nulls, text_buf
 from easyrec_stream.stream.chunk import Bools
 from easyrec_stream.stream.delimited import Pieces
 from easyrec_stream.stream.schema import Field, Schema
-from easyrec_stream.stream.values import convert, is_list, join_lists
+from easyrec_stream.stream.values import convert, distrusted, is_list, join_lists
 from easyrec_stream.stream.verdicts import Verdict, Verdicts
 
 EMPTY_RULE = "empty features"
@@ -62,10 +62,12 @@ class Decoder:
     def decode(self, rows: pa.Table | pa.Array, verdicts: Verdicts) -> Decoded:
         decoded = Decoded(len(rows))
         if not isinstance(rows, pa.Table | pa.RecordBatch):
-            text = _text(contiguous(rows), None, verdicts)
+            text = _text(distrusted(contiguous(rows)), None, verdicts)
             self._unpack(Pieces(text, self._separator), self._schema.fields, decoded, verdicts)
             return decoded
-        columns = {name: contiguous(rows.column(at)) for name, at in self._places(rows).items()}
+        columns = {
+            name: distrusted(contiguous(rows.column(at))) for name, at in self._places(rows).items()
+        }
         if self._schema.packed:
             pieces = self._feature_pieces(columns, verdicts)
             self._unpack(pieces, self._schema.packed, decoded, verdicts)

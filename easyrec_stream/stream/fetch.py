@@ -150,8 +150,8 @@ class Fetcher:
                 lane, wake_at = self._lanes.choose(time.monotonic())
                 if lane:
                     self._lanes.claim(lane)
-                    if self._lanes.choose(time.monotonic())[0]:
-                        self._has_work.notify()
+                    # This thread may be gone for long, so another must watch the pausing lanes.
+                    self._wake_a_thread()
                     return lane
                 _wait(self._has_work, wake_at)
         return None

@@ -27,6 +27,8 @@ class Lane:
         self.idle = False
         #: Its last chunk of this pass is in the queue.
         self.passed = False
+        #: Of the chunks being taken; the feed may be ahead.
+        self.epoch = 0
         self.pause = 0.0
         self.wake_at = 0.0
         #: The time of the last record taken.
@@ -63,9 +65,10 @@ class Lanes:
 
     def width(self) -> int:
         """How many lanes can be fetched at once."""
-        return len(self._open) + min(len(self._waiting), 1)
+        return min(len(self), self._interleave + 1) if self._interleave else len(self)
 
     def add(self, lane: Lane) -> None:
+        lane.epoch = lane.feed.epoch
         self._waiting.append(lane)
         self._refill()
 
@@ -75,11 +78,15 @@ class Lanes:
         has_room = self._bytes + in_flight < self._max_bytes
         wanted = has_room and self._rows < self._max_rows
         awaited = self._awaited()
+        # Chunks that wait their turn can keep the buffer full for good, so idle lanes take no heed.
+        polling = not self._busy and (bool(self._interleave) or self._max_skew_ms is not None)
         chosen, wake_at = None, math.inf
-        for lane in (*self._open, *islice(self._waiting, 1)):
+        for lane in (*self._open, *islice(self._waiting, 1 if self._interleave else 0)):
             if lane.busy or lane.passed:
                 continue
-            if not (wanted or (not lane.queue and (has_room or lane is awaited))):
+            if not wanted and (
+                lane.queue or not (has_room or lane is awaited or (polling and lane.idle))
+            ):
                 continue
             if lane.wake_at > now:
                 wake_at = min(wake_at, lane.wake_at)
@@ -131,6 +138,9 @@ class Lanes:
 
     def _refill(self) -> None:
         while self._waiting and len(self._open) < (self._interleave or math.inf):
+            # Epochs do not overlap, or a small shard would be repeated more often than a large one.
+            if self._open and self._waiting[0].epoch > self._open[0].epoch:
+                break
             self._open.append(self._waiting.popleft())
 
     def _awaited(self) -> Lane | None:
@@ -159,10 +169,12 @@ class Lanes:
             return lane
         limit = min(map(Lane.head_time, awake)) + max_skew_ms
         late = np.flatnonzero(head.times > limit)
-        if len(late):
-            row = int(np.searchsorted(head.sequences, head.sequences[late[0]]))
-            if row == 0:
-                return None
+        if not len(late):
+            return lane
+        if late[0] == 0:
+            return None
+        row = int(np.searchsorted(head.sequences, head.sequences[late[0] - 1], "right"))
+        if row < len(head):
             lane.queue.popleft()
             lane.queue.extendleft(reversed(head.split(row)))
         return lane

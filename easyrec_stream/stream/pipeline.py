@@ -1,5 +1,6 @@
 """Puts the shared stages together for one run of one worker."""
 
+import logging
 import math
 import threading
 
@@ -17,6 +18,8 @@ from easyrec_stream.stream.rejects import DeadLetters, DropWatch
 from easyrec_stream.stream.retry import Retrier, StoppedError
 from easyrec_stream.stream.schema import Schema
 from easyrec_stream.stream.starts import Planner
+
+log = logging.getLogger(__name__)
 
 # Shares of buffer_size_mb. A window exists three times over while it is shuffled.
 _FETCH_SHARE = 0.4
@@ -60,6 +63,7 @@ class Pipeline:
         self._batcher: Batcher | None = None
         self._consuming = threading.Lock()
         self._failure: BaseException | None = None
+        self._told_to_stop = False
 
     @property
     def offset(self) -> str:
@@ -91,6 +95,7 @@ class Pipeline:
             return batch
 
     def stop(self) -> None:
+        self._told_to_stop = True
         self._fetcher.stop()
 
     def join(self) -> None:
@@ -102,8 +107,8 @@ class Pipeline:
         if self._batcher is None:
             try:
                 self._batcher = Batcher(self._fetcher, self._watch, self._settings)
-            except Exception as error:
-                if self._stopped.is_set():
+            except BaseException as error:
+                if self._told_to_stop and isinstance(error, Exception):
                     raise StoppedError from error
                 self._failure = error
                 self.stop()
@@ -131,6 +136,18 @@ def _batch_settings(
         drop_remainder=training and data.drop_remainder,
         flush_secs=data.flush_secs if flushing else math.inf,
         max_window_bytes=data.buffer_size_mb * 2**20 * _WINDOW_SHARE,
-        max_rows=data.max_records or math.inf,
+        max_rows=_max_rows(data) if training else data.max_records or math.inf,
         repeatable=reader.repeatable,
     )
+
+
+def _max_rows(data: DatasetConfig) -> float:
+    """For training. A remainder that would be dropped is not waited for."""
+    if not (data.max_records and data.drop_remainder):
+        return data.max_records or math.inf
+    if data.max_records < data.batch_size:
+        log.warning(
+            "max_records (%d) is less than a batch (%d), so with drop_remainder nothing is read.",
+            *(data.max_records, data.batch_size),
+        )
+    return data.max_records - data.max_records % data.batch_size

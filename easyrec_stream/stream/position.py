@@ -11,10 +11,12 @@ import numpy as np
 from easyrec_stream.stream.chunk import Bools, Int64s
 
 VERSION = 1
-#: In memory, the epochs of a shard follow one another as sequences this far apart.
-EPOCH_STRIDE = 1 << 48
+#: In memory, the epochs of a shard follow one another as sequences this far apart. A saved
+#: run of records that crosses into the next epoch depends on it.
+EPOCH_STRIDE = 1 << 36
 _MAX_ROWS = 1 << 28
 _MAX_SEQUENCE = 1 << 62
+MAX_EPOCHS = _MAX_SEQUENCE // EPOCH_STRIDE - 1
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ class Position:
         return cls(
             topic=_typed(entry.get("topic"), str),
             sequence=_number(entry.get("sequence")),
-            epoch=_number(entry.get("epoch", 0), _MAX_SEQUENCE // EPOCH_STRIDE),
+            epoch=_number(entry.get("epoch", 0), MAX_EPOCHS + 1),
             distances=_from_runs(entry["records"], rows) if "records" in entry else None,
             done=_bitmap(_typed(entry.get("done", ""), str), rows),
             time_ms=_time(entry.get("time")),

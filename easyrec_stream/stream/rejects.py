@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from easyrec_stream.errors import BadRecordError, ConfigError, StreamError
+from easyrec_stream.stream.position import Counts
 from easyrec_stream.stream.verdicts import Verdict
 
 log = logging.getLogger(__name__)
@@ -91,9 +92,11 @@ class DropWatch:
     def __init__(self, max_ratio: float, check_mode: bool, letters: DeadLetters | None) -> None:
         #: Rows seen in this run.
         self.rows = 0
+        self._earlier_rows = 0
         self._max_ratio = max_ratio
         self._check_mode = check_mode
         self._letters = letters
+        #: The rejects among the RECENT_ROWS rows that end with the last one.
         self._recent: deque[tuple[int, Verdict]] = deque()
         self._rejected = self._logged = 0
         self._logged_at = -math.inf
@@ -102,13 +105,16 @@ class DropWatch:
         self._warned_of_filters = False
         self._last: Reject | None = None
 
+    def recall(self, counts: Counts) -> None:
+        """Rows of earlier runs count as a past, or a restart would trip on what a run gets over."""
+        self._earlier_rows += counts.trained + sum(counts.filtered.values())
+
     def see(self, rows: int, rejects: list[Reject], filtered: dict[str, int]) -> None:
         """Raises before the rows enter a position, so that a restart meets them again."""
-        if rejects:
-            self._reject(rejects)
         self.rows += rows
         if rejects:
-            self._check_ratio(rejects[-1])
+            self._reject(rejects)
+            self._remember(rejects)
         self._filter_rows += rows
         self._filtered.update(filtered)
         if self._filter_rows >= RECENT_ROWS:
@@ -130,9 +136,7 @@ class DropWatch:
             self._letters.write(rejects[:1] if self._check_mode else rejects)
         if self._check_mode:
             raise BadRecordError(f"Check mode stops at the first bad record, at {rejects[0]}")
-        self._last = rejects[-1]
         self._rejected += len(rejects)
-        self._recent.extend((reject.place, reject.verdict) for reject in rejects)
         now = time.monotonic()
         for reject in rejects[:_LOG_FIRST]:
             if self._logged < _LOG_FIRST or now - self._logged_at >= _LOG_EVERY_SECS:
@@ -140,10 +144,18 @@ class DropWatch:
                 self._logged_at = now
                 log.warning("Rejected %s (%d so far in this run)", reject, self._rejected)
 
-    def _check_ratio(self, last: Reject) -> None:
-        while self._recent and self._recent[0][0] < self.rows - RECENT_ROWS:
-            self._recent.popleft()
-        rows = min(self.rows, RECENT_ROWS)
+    def _remember(self, rejects: list[Reject]) -> None:
+        for reject in rejects:
+            while self._recent and self._recent[0][0] <= reject.place - RECENT_ROWS:
+                # A chunk may be longer than the stretch that is judged.
+                self._check_ratio()
+                self._recent.popleft()
+            self._recent.append((reject.place, reject.verdict))
+            self._last = reject
+        self._check_ratio()
+
+    def _check_ratio(self) -> None:
+        rows = min(self._earlier_rows + self.rows, RECENT_ROWS)
         if len(self._recent) <= self._max_ratio * max(rows, FEWEST_ROWS):
             return
         common = Counter(verdict for _, verdict in self._recent).most_common(3)
@@ -156,8 +168,8 @@ class DropWatch:
         )
         raise BadRecordError(
             f"{len(self._recent):,} of the last {rows:,} rows were rejected, more than "
-            f"max_bad_record_ratio ({self._max_ratio:g}) allows: {reasons}. The last was {last}. "
-            f"{kept}. Mend the data or input_fields, or raise the ratio."
+            f"max_bad_record_ratio ({self._max_ratio:g}) allows: {reasons}. The last was "
+            f"{self._last}. {kept}. Mend the data or input_fields, or raise the ratio."
         )
 
     def _check_filters(self) -> None:

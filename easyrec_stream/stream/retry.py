@@ -30,6 +30,10 @@ class Retrier:
         self._random = random.Random()
         self._logged_at = -math.inf
 
+    def give_up(self) -> None:
+        """Ends all calls, now and later."""
+        self._stopped.set()
+
     def call(self, action: Callable[[], T], on_retry: Callable[[], None] | None = None) -> T:
         deadline, delay = math.inf, _FIRST_DELAY_SECS
         while not self._stopped.is_set():

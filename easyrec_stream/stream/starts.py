@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 
 from easyrec_stream.config.times import format_time
@@ -64,7 +64,15 @@ class Planner:
         self._known: set[str] = set()
 
     def list_shards(self) -> Sequence[Shard]:
-        return self._retrier.call(lambda: list(self._reader.list_shards()))
+        shards = self._retrier.call(lambda: list(self._reader.list_shards()))
+        for name, count in Counter(shard.id for shard in shards).items():
+            if not isinstance(name, str):
+                raise SourceError(
+                    f"{self._reader.topic} lists a shard id that is not text: {name}."
+                )
+            if count > 1:
+                raise SourceError(f"{self._reader.topic} lists two shards with the id {name!r}.")
+        return shards
 
     def first(self) -> tuple[list[Plan], Sequence[Shard]]:
         """Plans for the shards there are at start-up, and all the shards listed."""
@@ -72,16 +80,20 @@ class Planner:
         shards = self.list_shards()
         self._find_origin(shards, started_ms)
         listed = {shard.id for shard in shards}
-        if len(listed) < len(shards):
-            raise SourceError(f"{self._reader.topic} lists two shards with the same id.")
         self._warn_if_uneven(shards)
         gone = self._claim([Shard(name) for name in self._saved if name not in listed])
         plans = [self._vanished(shard, listed) for shard in gone]
         with ThreadPoolExecutor(16, "easyrec-stream-start") as pool:
             try:
-                return [*pool.map(self._at_start, self._claim(shards)), *plans], shards
-            finally:
+                futures = [pool.submit(self._at_start, shard) for shard in self._claim(shards)]
+                for future in as_completed(futures):
+                    future.result()
+            except BaseException:
+                # Other shards' retries must not hold up an error, or Ctrl-C.
+                self._retrier.give_up()
                 pool.shutdown(cancel_futures=True)
+                raise
+        return [*(future.result() for future in futures), *plans], shards
 
     def later(self, shards: Sequence[Shard]) -> list[Plan]:
         """Plans for those of `shards` that have appeared since."""
@@ -124,10 +136,27 @@ class Planner:
             start = self._default_start(shard)
             position = self._position(shard, self._locate(shard, start))
             floating = start.kind != "latest"
+            if start.kind == "time":
+                self._warn_if_not_kept(shard, position.sequence, start.time_ms)
         if position.closed:
             return Plan(shard, position, finished=True)
         end = self._locate(shard, Start("latest")) if self._settings.end_now else None
+        if end is not None and end < position.sequence:
+            log.warning(
+                "The position in shard %s of %s, sequence %d, is beyond its end at %d, so nothing "
+                "is read from it. Check offset_info, and whether the topic was created again.",
+                *(shard.id, self._reader.topic, position.sequence, end),
+            )
         return Plan(shard, position, end, floating)
+
+    def _warn_if_not_kept(self, shard: Shard, sequence: int, time_ms: int) -> None:
+        """Not an error: an expired record no longer tells its time, so there may be no loss."""
+        if sequence and sequence <= self._locate(shard, _EARLIEST):
+            log.warning(
+                "Shard %s of %s keeps no record from before the start, %s. Its records up to "
+                "sequence %d have expired; any of those from that time on are lost.",
+                *(shard.id, self._reader.topic, format_time(time_ms), sequence - 1),
+            )
 
     def _default_start(self, shard: Shard) -> Start:
         if not self._saved:

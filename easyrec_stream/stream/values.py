@@ -9,6 +9,11 @@ from easyrec_stream.stream.chunk import Bools
 
 _DECIMAL = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?"
 _NO_TEXT = pa.scalar(None, pa.string())
+_BYTES = {
+    pa.string(): pa.binary(),
+    pa.large_string(): pa.large_binary(),
+    pa.string_view(): pa.binary_view(),
+}
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -27,6 +32,18 @@ def is_text(kind: pa.DataType) -> bool:
 def is_list(kind: pa.DataType) -> bool:
     types = pa.types
     return types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
+
+
+def distrusted(column: pa.Array) -> pa.Array:
+    """As bytes if it only claims to be text: Arrow does not check what it reads from a file."""
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if column.type in _BYTES:
+        try:
+            column.validate(full=True)
+        except pa.ArrowInvalid:
+            return column.view(_BYTES[column.type])
+    return column
 
 
 def convert(column: pa.Array, kind: pa.DataType) -> tuple[pa.Array, Bools | None]:
@@ -65,7 +82,7 @@ def join_lists(column: pa.Array, separators: list[str]) -> tuple[pa.Array, Bools
     if is_list(items.type):
         text, bad = join_lists(items, separators[1:])
     else:
-        text, bad = _text(items)
+        text, bad = _text(distrusted(items))
     clash = to_bools(pc.match_substring(text, separators[0]))
     bad = clash if bad is None else bad | clash
     lengths = pc.list_value_length(column).fill_null(0).to_numpy()

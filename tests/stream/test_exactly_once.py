@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import easyrec_stream as es
+from easyrec_stream.stream.offsets import parse_offset
 from easyrec_stream.testing import check_contract
-from tests.support.memory import MemoryInput, Topic, column, take_rows, totals
+from tests.support.memory import MemoryInput, Topic, column, take_rows, totals, until_the_end
 
 
 @pytest.mark.parametrize("rows", [1, 5])
@@ -190,3 +191,51 @@ def test_origins_name_each_rows_record():
         for i in column([batch])
     ]
     assert batch.origins().to_pylist() == expected
+
+
+@pytest.mark.parametrize("buffer", [256, 0.0001])
+@pytest.mark.parametrize("interleave", [4, None])
+def test_a_small_shard_is_not_repeated_more_often_than_a_large_one(interleave, buffer):
+    topic = Topic(2, repeatable=True, interleave=interleave)
+    ids = topic.fill(0, 7) + topic.fill(1, 70)
+    data = f"num_epochs: 0 shuffle: false max_records: 770 buffer_size_mb: {buffer}"
+    with topic.close().open(data) as source:
+        assert sorted(column(until_the_end(source))) == sorted(ids * 10)
+
+
+def test_a_tiny_file_can_be_repeated_millions_of_times():
+    topic = Topic(repeatable=True, interleave=1)
+    ids = topic.fill(0, 3)
+
+    def read_from(epoch):
+        with topic.close().open("num_epochs: 0 batch_size: 6 shuffle_buffer_size: 6") as source:
+            entry = {"v": 1, "topic": source.topic, "sequence": 0, "epoch": epoch}
+            source.seek(json.dumps({"0": entry}))
+            return next(source.batches())
+
+    batch = read_from(50_000_000)
+    assert sorted(column([batch])) == sorted(ids * 2)
+    assert parse_offset(batch.offset)["0"].epoch == 50_000_001
+    with pytest.raises(es.StreamError, match=r"67,108,863 epochs.*num_epochs"):
+        read_from(2**26 - 2)
+
+
+def test_max_records_does_not_wait_for_a_remainder_that_it_would_drop(caplog):
+    topic = Topic(endless=True)
+    ids = topic.fill(0, 20)
+    data = "batch_size: 10 drop_remainder: true shuffle: false"
+    with topic.open(f"{data} max_records: 23") as source:
+        assert column(until_the_end(source)) == ids
+    with topic.open(f"{data} max_records: 3") as source:
+        assert column(until_the_end(source)) == []
+    assert "max_records (3) is less than a batch (10)" in caplog.text
+
+
+def test_a_remainder_that_holds_back_the_position_is_warned_of(monkeypatch, caplog):
+    monkeypatch.setattr("easyrec_stream.stream.batcher._MAX_SPAN", 50)
+    topic = Topic()
+    topic.fill(0, 200)
+    data = "batch_size: 10 drop_remainder: true shuffle: false filter: 'id < 3'"
+    with topic.close().open(data) as source:
+        assert list(source.batches()) == []
+    assert caplog.text.count("drop_remainder keeps 3 rows waiting") == 1

@@ -1,12 +1,14 @@
+import json
 import threading
 import time
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 import pytest
 
 import easyrec_stream as es
-from tests.support.memory import MemoryInput, Topic, column, our_threads, take_rows
+from tests.support.memory import MemoryInput, Topic, column, our_threads, take_rows, until_the_end
 
 QUICK = "flush_secs: 0.05 shuffle: false"
 
@@ -155,3 +157,102 @@ def test_lag_is_measured_from_what_was_handed_over():
     with topic.open(QUICK + " batch_size: 10") as source:
         next(source.batches())
         assert source.progress()["0"].lag_records == 90
+
+
+def test_max_skew_asks_an_idle_shard_again_while_the_buffer_stays_full():
+    topic = Topic(3, endless=True)
+    topic.fill(1, 5, time_ms=2_000_000_000_000)
+    for second in range(1, 5001):
+        topic.fill(2, 1, time_ms=second * 1000)
+    data = f"{QUICK} batch_size: 1 buffer_size_mb: 0.0001"
+    with topic.open(data, "max_skew_secs: 5") as source:
+        batches = source.batches()
+        next(batches)
+        late = topic.fill(0, 1, time_ms=1000)
+        for batch in islice(batches, 4000):
+            if column([batch]) == late:
+                return
+            time.sleep(0.002)
+    pytest.fail("the shard that was idle is never read")
+
+
+def test_max_skew_takes_a_record_whose_rows_differ_in_time():
+    class Spread(MemoryInput):
+        def read(self, shard, sequence):
+            for chunk in super().read(shard, sequence):
+                yield replace(chunk, times=np.arange(1, len(chunk.rows) + 1) * 60_000)
+
+    topic = Topic()
+    ids = topic.fill(0, 3, rows=2)
+    with Spread.from_config(topic.close().config(QUICK, "max_skew_secs: 1")) as source:
+        assert column(until_the_end(source)) == ids
+
+
+def test_an_interleaved_shard_that_idles_is_not_crowded_out_by_the_next():
+    class Hesitant(MemoryInput):
+        def read(self, shard, sequence):
+            if shard.id == "0":
+                yield es.Chunk()
+            yield from super().read(shard, sequence)
+
+    topic = Topic(2, interleave=1)
+    ids = topic.fill(0, 10) + topic.fill(1, 10)
+    with Hesitant.from_config(topic.close().config(f"{QUICK} buffer_size_mb: 0.0001")) as source:
+        assert column(until_the_end(source)) == ids
+
+
+@pytest.mark.parametrize(
+    ("later", "message"),
+    [([es.Shard("1"), es.Shard("1")], "two shards with the id '1'"), ([es.Shard(1)], "not text")],
+)
+def test_every_listing_is_checked(later, message):
+    listings = iter([[es.Shard("0")]])
+    topic = Topic(2, endless=True, list_shards=lambda: next(listings, later))
+    with topic.close(0).open() as source, pytest.raises(es.StreamError, match=message):
+        list(until_the_end(source))
+
+
+def test_an_interrupted_start_neither_waits_for_retries_nor_loses_the_shards():
+    def interrupt(kind, shard):
+        if kind == "locate":
+            raise KeyboardInterrupt if shard == "0" else es.TransientError("down")
+
+    topic = Topic(2)
+    topic.fill(0, 5)
+    topic.before = interrupt
+    with topic.close().open("", "max_outage_secs: 20") as source:
+        started = time.monotonic()
+        with pytest.raises(KeyboardInterrupt):
+            assert source.offset
+        assert time.monotonic() - started < 20
+        with pytest.raises(KeyboardInterrupt):
+            list(source.batches())
+    assert our_threads() == []
+
+
+def test_a_fatal_error_at_start_up_overtakes_another_shards_retries():
+    def fail(kind, shard):
+        if kind == "locate":
+            raise es.TransientError("down") if shard == "0" else es.StreamError("no permission")
+
+    topic = Topic(2)
+    topic.before = fail
+    with (
+        topic.open("", "max_outage_secs: 20") as source,
+        pytest.raises(es.StreamError, match="no permission"),
+    ):
+        next(source.batches())
+
+
+def test_a_reader_may_give_numpy_numbers():
+    class Numeric(MemoryInput):
+        def read(self, shard, sequence):
+            for chunk in super().read(shard, sequence):
+                yield replace(chunk, next_sequence=np.int64(9), end_sequence=np.int64(9))
+
+    topic = Topic()
+    ids = topic.fill(0, 5)
+    with Numeric.from_config(topic.close().config(QUICK)) as source:
+        assert column(source.batches()) == ids
+        assert json.loads(source.offset)["0"]["sequence"] == 9
+        assert type(source.progress()["0"].end_sequence) is int

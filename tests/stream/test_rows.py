@@ -195,3 +195,78 @@ def test_splitting_agrees_with_python(rows, separator, numbers):
     assert pieces.counts.tolist() == [len(row) for row in split]
     expected = [(row[n] or None) if n < len(row) else None for n in numbers for row in split]
     assert pieces.columns(numbers).to_pylist() == expected
+
+
+def test_a_bad_stretch_is_noticed_anywhere_in_a_large_chunk():
+    topic = Topic()
+    topic.put(0, *[record(b"u")] * 101, *[record()] * 11_000)
+    with (
+        topic.close().open(fields=PACKED) as source,
+        pytest.raises(es.StreamError, match="101 of the last 10,000 rows"),
+    ):
+        list(source.batches())
+
+
+def test_a_restart_does_not_make_the_limit_on_bad_records_stricter():
+    topic = Topic(chunk_records=1000)
+    topic.fill(0, 5000)
+    with topic.open("", 'end_time: "now"') as source:
+        offset = list(source.batches())[-1].offset
+    for _ in range(30):
+        topic.put(0, {"id": "x", "label": "1"})
+    ids = topic.fill(0, 5)
+    with topic.close().open() as source:
+        source.seek(offset)
+        assert sorted(column(source.batches())) == ids
+
+
+def read_table(columns, kind, tmp_path):
+    """The values of `x` that are kept, and the dead letters."""
+    chunk = es.Chunk(pa.table(columns), [0, 1])
+    topic = Topic(read=lambda shard, sequence: iter([chunk]))
+    fields = f"""
+      input_fields {{ input_name: "x" input_type: {kind} }}
+      input_fields {{ input_name: "label" input_type: INT32 }} label_fields: "label"
+    """
+    with topic.close().open(f'dead_letter_dir: "{tmp_path}"', fields=fields) as source:
+        return column(source.batches(), "x"), read_json_lines(tmp_path / "train-0.jsonl")
+
+
+NOT_TEXT = pa.array([b"1", b"\xff"]).view(pa.string())
+
+
+@pytest.mark.parametrize(
+    ("values", "kind", "kept"),
+    [
+        (NOT_TEXT, "STRING", "1"),
+        (NOT_TEXT, "INT32", 1),
+        (NOT_TEXT.cast(pa.large_string()), "STRING", "1"),
+        (NOT_TEXT.dictionary_encode(), "STRING", "1"),
+        (pa.ListArray.from_arrays([0, 1, 2], NOT_TEXT), "STRING", "1"),
+    ],
+    ids=["text", "number", "large", "dictionary", "list"],
+)
+def test_a_column_that_claims_to_be_text_is_checked_too(values, kind, kept, tmp_path):
+    rows, letters = read_table({"x": values, "label": [1, 1]}, kind, tmp_path)
+    assert rows == [kept]
+    assert [letter["content"]["x"] for letter in letters] in (
+        [{"base64": "/w=="}],
+        [[{"base64": "/w=="}]],
+    )
+
+
+@pytest.mark.parametrize(
+    ("values", "shown"),
+    [
+        (pa.array(["a", "b"], pa.string_view()), "b"),
+        (pa.array([1, 2**60], pa.timestamp("ms")), 2**60),
+        (pa.array([1, 1], pa.timestamp("ns")), 1),
+        (pa.StructArray.from_arrays([NOT_TEXT], ["a"]), "<struct<a: string>>"),
+    ],
+    ids=["view", "far", "nanoseconds", "struct"],
+)
+def test_a_reject_can_be_shown_whatever_else_its_row_holds(values, shown, tmp_path):
+    rows, letters = read_table({"x": [5, 6], "label": [1, None], "y": values}, "INT32", tmp_path)
+    assert rows == [5]
+    # Where pandas is installed, it can show nanoseconds.
+    assert letters[0]["content"]["y"] in (shown, "1970-01-01 00:00:00.000000001")

@@ -181,3 +181,17 @@ def test_spare_workers_wait_with_a_warning_and_take_new_shards(caplog):
         assert "Worker 2 of 3 has none of the 2 shards" in caplog.text
         ids = topic.fill(2, 4)
         assert take_rows(source, 4) == ids
+
+
+@pytest.mark.parametrize(("start", "warned"), [(2, True), (6, False)])
+def test_a_start_time_before_the_oldest_record_kept_is_warned_of(start, warned, caplog):
+    topic = timed_topic()
+    topic.logs["0"].oldest = 5
+    ids, _ = read(topic, f'offset_time: "{T0 + 1000 * start}" end_time: "now"')
+    assert ids == list(range(max(start, 5), 10))
+    assert ("any of those from that time on are lost" in caplog.text) == warned
+
+
+def test_a_position_beyond_the_end_of_a_bounded_read_is_warned_of(caplog):
+    assert read(timed_topic(), "offset_info: '{\"0\": 99}' end_time: 'now'")[0] == []
+    assert "sequence 99, is beyond its end at 10" in caplog.text

@@ -148,3 +148,12 @@ def our_threads():
 
 def read_json_lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def until_the_end(source, secs=60):
+    """The batches with rows; fails in place of hanging."""
+    deadline = time.monotonic() + secs
+    for batch in source.batches(idle_secs=0.1):
+        assert time.monotonic() < deadline, "the read does not end"
+        if len(batch):
+            yield batch
