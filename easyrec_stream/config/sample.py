@@ -90,7 +90,8 @@ def starts_at_latest(scope: Scope) -> bool:
     return scope.reads_stream and scope.source.offset_time.strip().lower() == "latest"
 
 
-def _for_sampling(config: EasyRecConfig, mode: str, rows: int, timeout_secs: float) -> Scope:
+def one_pass(config: EasyRecConfig) -> EasyRecConfig:
+    """A copy that reads each row once, in order, and writes no dead letters."""
     copy = EasyRecConfig()
     copy.CopyFrom(config)
     data = copy.data_config
@@ -98,6 +99,12 @@ def _for_sampling(config: EasyRecConfig, mode: str, rows: int, timeout_secs: flo
         data.ClearField(name)
     data.shuffle = False
     data.num_epochs = 1
+    return copy
+
+
+def _for_sampling(config: EasyRecConfig, mode: str, rows: int, timeout_secs: float) -> Scope:
+    copy = one_pass(config)
+    data = copy.data_config
     data.batch_size = data.max_records = rows
     data.flush_secs = _POLL_SECS
     scope = Scope(copy, "read", mode)

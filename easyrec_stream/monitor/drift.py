@@ -1,6 +1,7 @@
 """Compares two sets of statistics by population stability index (PSI)."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -19,8 +20,9 @@ _MIN_ROWS = 100
 # Stands in for a share of 0, whose logarithm PSI would take.
 _FLOOR = 1e-4
 _DECILES = [tenth / 10 for tenth in range(1, 10)]
-# A number with this share of either side gets a bin of its own, and so does an id with this share.
-_TIE_SHARE = 0.05
+_PERCENTILES = [(hundredth + 0.5) / 100 for hundredth in range(100)]
+# A number or an id with this much of either side gets a bin of its own.
+_TIE_PERCENT = 5
 _ID_SHARE = 0.01
 _ID_BINS = 20
 
@@ -142,7 +144,11 @@ def _id_bins(old: Ids, new: Ids) -> list[Bin]:
     values = sorted(larger, key=lambda value: (-larger[value], value))[:_ID_BINS]
     bins = [Bin(f'"{value}"', share(old, value), share(new, value)) for value in values]
     rest = [1 - sum(ids.top[value] for value in values) / ids.count for ids in (old, new)]
-    return [*bins, Bin("other ids", *rest)] if any(rest) else bins
+    return (
+        [*bins, Bin("other ids" if bins else "ids too rare to compare", *rest)]
+        if any(rest)
+        else bins
+    )
 
 
 def _number_bins(old: Numbers, new: Numbers, noun: str = "") -> list[Bin]:
@@ -152,14 +158,12 @@ def _number_bins(old: Numbers, new: Numbers, noun: str = "") -> list[Bin]:
     pooled = Numbers()
     pooled.merge(old)
     pooled.merge(new)
-    candidates = {*pooled.quantiles(_DECILES)}
     # A cut is a value and whether the values equal to it lie before the cut.
-    cuts = {(value, True) for value in candidates}
-    ends = [end for end in (pooled.moments.min, pooled.moments.max) if end is not None]
-    twentieths = [step / 20 for step in range(1, 20)]
-    for value in {*candidates, *ends, *old.quantiles(twentieths), *new.quantiles(twentieths)}:
-        if (below(value, True) - below(value, False)).max() >= _TIE_SHARE:
-            cuts |= {(value, False), (value, True)}
+    cuts = {(value, True) for value in pooled.quantiles(_DECILES)}
+    for side in (old, new):
+        for value, hits in Counter(side.quantiles(_PERCENTILES)).items():
+            if hits >= _TIE_PERCENT:
+                cuts |= {(value, False), (value, True)}
     bins = []
     for low, high in pairwise([(-math.inf, True), *sorted(cuts), (math.inf, True)]):
         shares = below(*high) - below(*low)
@@ -171,7 +175,7 @@ def _number_bins(old: Numbers, new: Numbers, noun: str = "") -> list[Bin]:
 
 def _range(low: float, high: float) -> str:
     if low == high:
-        return f"{low:.6g}"
+        return f"exactly {low:.6g}"
     if math.isinf(low):
         return f"up to {high:.4g}"
     return f"above {low:.4g}" if math.isinf(high) else f"{low:.4g} to {high:.4g}"

@@ -44,7 +44,8 @@ def decoding(kind: str, path: str) -> Iterator[None]:
     ) as error:
         raise MonitorError(
             f"{path} is damaged, or is not a {kind} file ({type(error).__name__}: {error!s:.100}). "
-            "Check the path, or delete the file: training does not depend on it."
+            "Check the path. Training depends on nothing in model_dir/monitor, so a damaged file "
+            "there may be deleted."
         ) from None
 
 

@@ -72,8 +72,10 @@ class Monitor(Observer):
         self._meter, self._recorder = Meter(run), Recorder(model_dir, worker, about)
         self._events = Events(model_dir, worker, run.step)
         self._windows.start(worker, run.task_num, run.step, self._all_rows(run))
-        # Several workers may share a terminal.
-        self._panel = Panel.open() if run.task_num == 1 else None
+        self._panel: Panel | None = None
+        with self._guard("draw on the terminal"):
+            # Several workers may share a terminal.
+            self._panel = Panel.open() if run.task_num == 1 else None
         #: Until the workers have met, the chief may not have made this run's folder.
         self._may_write = worker == 0
         with self._working():

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from easyrec_stream.config.sample import starts_at_latest
+from easyrec_stream.config.sample import one_pass, starts_at_latest
 from easyrec_stream.config.scope import Scope
 from easyrec_stream.errors import ConfigError, MonitorError
 from easyrec_stream.inputs.base import Input
@@ -17,7 +17,7 @@ _BATCH_ROWS = 16_384
 
 def survey(config: EasyRecConfig, mode: str, rows: int | None) -> tuple[Statistics, dict[str, Any]]:
     """The statistics of the rows that training would get, and the counts of all that were read."""
-    config = _one_pass(config, mode, rows)
+    config = _bounded(config, mode, rows)
     statistics, viewed = Statistics(), views(config)
     with Input.from_config(config, mode) as source:
         for batch in source.batches():
@@ -33,13 +33,10 @@ def survey(config: EasyRecConfig, mode: str, rows: int | None) -> tuple[Statisti
     return statistics, counts
 
 
-def _one_pass(config: EasyRecConfig, mode: str, rows: int | None) -> EasyRecConfig:
-    copy = EasyRecConfig()
-    copy.CopyFrom(config)
+def _bounded(config: EasyRecConfig, mode: str, rows: int | None) -> EasyRecConfig:
+    copy = one_pass(config)
     data, scope = copy.data_config, Scope(copy, "read", mode)
-    for name in ("dead_letter_dir", "drop_remainder", "follow_files", "eval_batch_size"):
-        data.ClearField(name)
-    data.shuffle, data.num_epochs, data.batch_size = False, 1, _BATCH_ROWS
+    data.batch_size = _BATCH_ROWS
     if rows:
         data.max_records = rows
     if scope.reads_stream and not scope.source.end_time.strip():

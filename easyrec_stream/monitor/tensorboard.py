@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+from easyrec_stream.config.problems import printable
 from easyrec_stream.monitor.formats import numbered
 from easyrec_stream.monitor.live import SHARD_FIGURES, WORKER_FIGURES, Snapshot, figures
 from easyrec_stream.training import storage
@@ -29,7 +30,7 @@ class Events:
         event = tf.compat.v1.Event(wall_time=snapshot["time_ms"] / 1000, step=snapshot["step"])
         for tag, value in _scalars(snapshot).items():
             if value is not None:
-                event.summary.value.add(tag=tag, simple_value=value)
+                event.summary.value.add(tag=printable(tag), simple_value=value)
         if self._size >= FILE_BYTES:
             self.close()
         events = [event] if self._writer else [*self._open(tf), event]

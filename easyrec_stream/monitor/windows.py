@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from easyrec_stream.config.fields import expand_names
 from easyrec_stream.errors import ConfigError, MonitorError
@@ -114,7 +115,7 @@ class Windows:
         chosen = np.flatnonzero(self._random.random(len(table)) < self._share)
         if not len(chosen):
             return
-        self._held.append(sample := table.take(from_numpy(chosen)))
+        self._held.append(sample := pc.take(table, from_numpy(chosen), boundscheck=False))
         if len(self._held) % 16 == 1:
             self._row_bytes = sample.get_total_buffer_size() / len(chosen)
         self._held_bytes += self._row_bytes * len(chosen)

@@ -49,7 +49,9 @@ def list_folder(path: str) -> list[str]:
 def read_text(path: str) -> str | None:
     """The file's text, or None if there is no such file."""
     content = read_bytes(path)
-    return None if content is None else content.decode("utf-8-sig", errors="replace")
+    if content is None:
+        return None
+    return content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
 
 
 def read_bytes(path: str) -> bytes | None:

@@ -9,6 +9,7 @@ from easyrec_stream.monitor import load_runs, runs
 from easyrec_stream.monitor.live_files import read_live
 from easyrec_stream.monitor.record import Metric, Node, load_record, save_record
 from easyrec_stream.monitor.statistics import load_statistics
+from tests.support.docs import examples
 from tests.support.memory import Topic
 from tests.support.monitoring import HOSTILE, Job, make_rows, statistics_of
 from tests.support.shared import ROOT
@@ -106,3 +107,11 @@ def test_a_damaged_file_is_named(tmp_path, damage):
         (tmp_path / "bad").write_bytes(damage(source.read_bytes()))
         with pytest.raises(MonitorError, match=r"bad is (damaged|not a)"):
             load(f"{tmp_path}/bad")
+
+
+def test_the_documented_examples_run(tmp_path, monkeypatch, capsys):
+    shutil.copytree(RECORD, tmp_path / "model")
+    monkeypatch.chdir(tmp_path)
+    for code in examples("monitoring.md"):
+        exec(code, {})  # noqa: S102
+    assert "'sum': 30.0" in capsys.readouterr().out
