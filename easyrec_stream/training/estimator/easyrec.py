@@ -27,9 +27,10 @@ _TAKES = {"DataHubInput": "DatahubServer", "KafkaInput": "KafkaServer"}
 
 
 def create_class(name: str) -> type[InputCreator]:
-    reader = registry.find(name)
-    if not (isinstance(reader, type) and issubclass(reader, Input)):
+    found = registry.find(name)
+    if not (isinstance(found, type) and issubclass(found, Input)):
         raise ConfigError(f"{name!r} is not a subclass of easyrec_stream.Input.")
+    reader: type[Input] = found
 
     class Creator(InputCreator):
         def __init__(

@@ -128,7 +128,8 @@ def make_twins(variables: dict[str, tf.Variable], servers: int) -> dict[str, Twi
         owner = name.removeprefix("optimizer/").rpartition("/")[0]
         is_slot = name.startswith("optimizer/") and owner in variables
         groups.setdefault(owner if is_slot else name, []).append(name)
-    loads, twins = [0] * servers, {}
+    loads = [0] * servers
+    twins: dict[str, Twin] = {}
     for names in sorted(groups.values(), key=lambda names: -_bytes(variables[names[0]])):
         server = loads.index(min(loads))
         loads[server] += sum(_bytes(variables[name]) for name in names)

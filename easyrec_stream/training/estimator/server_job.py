@@ -113,8 +113,12 @@ class Job:
         self._observing = True
 
     def tell(self, event: Callable[[Observer], None]) -> None:
+        def tell_all() -> None:
+            for observer in self._observers:
+                event(observer)
+
         if self._observing:
-            self.eagerly(lambda: [event(observer) for observer in self._observers])
+            self.eagerly(tell_all)
 
     def diverged(self) -> TrainingError:
         return TrainingError(

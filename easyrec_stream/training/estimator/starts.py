@@ -5,6 +5,7 @@ import os
 
 from easyrec_stream.errors import PositionError
 from easyrec_stream.inputs.base import Input
+from easyrec_stream.inputs.snapshot.positions import led_into
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.protos.train_pb2 import TrainConfig
 from easyrec_stream.stream.offsets import parse_saved
@@ -51,10 +52,11 @@ def saved_offset(prefix: str, recipe: Recipe) -> str | None:
 
 def _after_training(prefix: str, source: Input) -> str | None:
     """The stream that was trained on is scored from there on; any other source from its start."""
-    text = storage.read_text(f"{prefix}.offset")
+    path = f"{prefix}.offset"
+    text = storage.read_text(path)
     if isinstance(source.source, str) or not text:
         return None
-    saved = parse_saved(text, f"{prefix}.offset").values()
+    saved = led_into(source.topic, parse_saved(text, path), path).values()
     topics = {entry.topic if isinstance(entry, Position) else None for entry in saved}
     if topics != {source.topic} or source.source.offset_time or source.source.offset_info:
         log.info("Reading %s from the start that the config gives.", source.topic)

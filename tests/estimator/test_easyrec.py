@@ -1,0 +1,211 @@
+import json
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import easyrec_stream as es
+from easyrec_stream.errors import ConfigError, PositionError, SourceError
+from easyrec_stream.estimator import with_positions
+from easyrec_stream.stream.offsets import read_offset
+from tests.support.counting import counting_config, create_topic, put_ids, read_counts
+from tests.support.easyrec_like import EasyRecLike
+from tests.support.easyrec_messages import get_input_fn, their_config
+from tests.support.memory import our_threads
+
+SIZE = 400
+BOUNDED = 'end_time: "now"'
+
+
+def job(hub, folder, source=BOUNDED, train="", task=(0, 1)):
+    data = "batch_size: 16 shuffle_buffer_size: 50"
+    config = their_config(counting_config(hub, folder, SIZE, source, data, train))
+    input_fn = get_input_fn(config, config.datahub_train_input, task=task)
+    return EasyRecLike(config, SIZE, task), input_fn
+
+
+def entries(folder):
+    keys = ("sequence", "done", "trained")
+    saved = json.loads(read_offset(folder)[0])
+    return {shard: {key: entry.get(key) for key in keys} for shard, entry in saved.items()}
+
+
+class Crash(tf.estimator.SessionRunHook):
+    def before_run(self, run_context):
+        raise ZeroDivisionError
+
+
+def test_each_record_is_trained_on_once_over_restarts_and_a_crash_before_any_step(hub, tmp_path):
+    create_topic(hub, 3)
+    put_ids(hub, range(SIZE))
+    estimator, input_fn = job(hub, tmp_path)
+    estimator.train(input_fn, steps=7)
+    before = entries(tmp_path)
+    with pytest.raises(ZeroDivisionError):
+        estimator.train(input_fn, hooks=[Crash()])
+    assert entries(tmp_path) == before
+    estimator, input_fn = job(hub, tmp_path)
+    estimator.train(input_fn)
+    assert read_counts(tmp_path).tolist() == [1] * SIZE
+    assert not our_threads()
+
+
+def test_the_chief_keeps_the_shards_of_a_worker_that_has_had_no_batch(hub, tmp_path):
+    create_topic(hub, 3)
+    put_ids(hub, range(SIZE))
+    estimator, input_fn = job(hub, tmp_path)
+    estimator.train(input_fn, steps=12)
+    before = entries(tmp_path)["1"]
+    assert before["trained"]
+    estimator, input_fn = job(hub, tmp_path, task=(0, 2))
+    estimator.train(input_fn)
+    assert entries(tmp_path)["1"] == before
+    estimator, input_fn = job(hub, tmp_path)
+    estimator.train(input_fn)
+    assert read_counts(tmp_path).tolist() == [1] * SIZE
+
+
+def test_latest_is_pinned_by_the_first_checkpoint(hub, tmp_path):
+    create_topic(hub)
+    put_ids(hub, range(10))
+    estimator, input_fn = job(hub, tmp_path, f'offset_time: "latest" {BOUNDED}')
+    estimator.train(input_fn)
+    put_ids(hub, [10, 11])
+    estimator.train(input_fn)
+    assert np.flatnonzero(read_counts(tmp_path)).tolist() == [10, 11]
+
+
+def test_fine_tuning_takes_the_position_if_there_is_one(hub, tmp_path, caplog):
+    create_topic(hub)
+    put_ids(hub, range(40))
+    estimator, input_fn = job(hub, tmp_path / "first")
+    estimator.train(input_fn)
+    put_ids(hub, range(40, 50))
+    warm = f'fine_tune_checkpoint: "{tmp_path / "first"}"'
+    estimator, input_fn = job(hub, tmp_path / "second", train=warm)
+    estimator.train(input_fn)
+    assert np.flatnonzero(read_counts(tmp_path / "second")).tolist() == list(range(40, 50))
+
+    Path(read_offset(tmp_path / "first")[1]).unlink()
+    estimator, input_fn = job(hub, tmp_path / "third", train=warm)
+    estimator.train(input_fn)
+    assert read_counts(tmp_path / "third").sum() == 50
+    assert "Reading starts where the config says" in caplog.text
+
+    estimator, input_fn = job(hub, tmp_path / "first")
+    with pytest.raises(PositionError, match=r"offset does not exist.*create that file with \{\}"):
+        estimator.train(input_fn)
+
+
+def test_one_function_serves_every_mode_and_evaluation_follows_the_checkpoint(hub, tmp_path):
+    create_topic(hub)
+    put_ids(hub, range(20))
+    estimator, input_fn = job(hub, tmp_path)
+    estimator.train(input_fn)
+    put_ids(hub, range(20, 31))
+    assert [row["id"] for row in estimator.predict(input_fn)] == list(range(31))
+    checkpoint = estimator.latest_checkpoint()
+    for _ in range(2):
+        assert estimator.evaluate(input_fn, checkpoint)["mean_id"] == 25
+
+    hub.create_topic("shop", "held_out", {"label": "BIGINT", "record_id": "BIGINT"})
+    hub.put("shop", "held_out", [[0, 3], [1, 5]])
+    config = their_config(counting_config(hub, tmp_path, SIZE, BOUNDED))
+    config.datahub_train_input.topic = "held_out"
+    held_out = get_input_fn(config, config.datahub_train_input)
+    assert estimator.evaluate(held_out, checkpoint)["mean_id"] == 4
+    with pytest.raises(PositionError, match="holds positions in datahub:shop/clicks"):
+        estimator.train(held_out)
+
+
+def test_steps_or_stop_end_training_on_an_idle_stream(hub, tmp_path):
+    create_topic(hub)
+    put_ids(hub, range(16))
+    estimator, input_fn = job(hub, tmp_path, source="")
+    estimator.train(input_fn, steps=1)
+    assert not our_threads()
+    put_ids(hub, range(16, 32))
+
+    class StopSoon(tf.estimator.SessionRunHook):
+        def after_run(self, run_context, run_values):
+            threading.Timer(0.3, input_fn.input_creator.stop).start()
+
+    estimator.train(input_fn, hooks=[StopSoon()])
+    assert read_counts(tmp_path).sum() == entries(tmp_path)["0"]["trained"] == 32
+    assert not our_threads()
+
+
+def test_errors_of_the_stream_arrive_as_they_are(hub, tmp_path):
+    estimator, input_fn = job(hub, tmp_path)
+    with pytest.raises(SourceError, match="shop"):
+        estimator.train(input_fn)
+    create_topic(hub)
+    hub.put("shop", "clicks", [[None, 1]] * 2000)
+    with pytest.raises(es.StreamError, match="max_bad_record_ratio"):
+        estimator.train(input_fn)
+    with pytest.raises(es.StreamError, match="max_bad_record_ratio"):
+        estimator.evaluate(input_fn)
+    assert not our_threads()
+
+
+def test_such_an_estimator_can_be_wrapped_too(hub, tmp_path):
+    create_topic(hub, 2)
+    put_ids(hub, range(SIZE))
+    estimator, input_fn = job(hub, tmp_path)
+    estimator.train(input_fn, steps=3)
+    with_positions(estimator).train(input_fn, steps=8).train(input_fn)
+    assert read_counts(tmp_path).tolist() == [1] * SIZE
+
+
+FILE_CONFIG = """
+    model_dir: "%s"
+    data_config {
+      input_type: CSVInput label_fields: "label" batch_size: 4 num_epochs: 1
+      input_fields { input_name: "label" input_type: INT32 }
+      input_fields { input_name: "unused" input_type: STRING }
+      input_fields { input_name: "record_id" input_type: INT64 }
+    }
+    feature_configs { input_names: "record_id" feature_type: IdFeature num_buckets: 30 }
+"""
+
+
+@pytest.mark.parametrize(
+    ("settings", "request_", "names"),
+    [
+        ("", {"record_id": np.int64([2, 29])}, ["input_2:0"]),
+        ("placeholder_named_by_input: true", {"record_id": np.int64([2, 29])}, ["record_id:0"]),
+        ("multi_placeholder: false filter_inputs: false", {"features": ["a,2", ",29"]}, None),
+    ],
+)
+def test_files_are_read_and_the_export_needs_no_source(tmp_path, settings, request_, names):
+    (tmp_path / "rows.csv").write_text("".join(f"1,x,{id}\n" for id in range(22)))
+    config = their_config(FILE_CONFIG % (tmp_path / "model") + f"export_config {{ {settings} }}")
+    estimator = EasyRecLike(config, 30)
+    input_fn = get_input_fn(config, str(tmp_path / "rows.csv"), "CSVInput")
+    estimator.train(input_fn, steps=2).train(input_fn)
+    assert read_counts(tmp_path / "model").tolist() == [1] * 22 + [0] * 8
+    assert estimator.evaluate(input_fn, estimator.latest_checkpoint())["mean_id"] == 10.5
+
+    serving_fn = get_input_fn(config, None, "DataHubInput", config.export_config)
+    folder = estimator.export_saved_model(str(tmp_path / "export"), serving_fn)
+    loaded = tf.saved_model.load(folder)
+    serve = loaded.signatures["serving_default"]
+    answer = serve(**{name: tf.constant(value) for name, value in request_.items()})
+    assert answer["count"].numpy().tolist() == [1, 0]
+    assert [t.name for t in serve.inputs if t.dtype != tf.resource] == (names or ["features:0"])
+
+
+def test_a_source_of_the_wrong_kind_is_refused():
+    config = their_config(
+        FILE_CONFIG % "m" + 'kafka_train_input { server: "127.0.0.1:1" topic: "t" }'
+    )
+    make = es.Input.create_class("DataHubInput")
+    assert make.__name__ == "DataHubInput"
+    with pytest.raises(ConfigError, match="must be a DatahubServer, not a KafkaServer"):
+        make(config.data_config, config.feature_configs, config.kafka_train_input)
+    with pytest.raises(ConfigError, match="Did you mean 'DataHubInput'"):
+        es.Input.create_class("DatahubInput")
+    with tf.Graph().as_default(), pytest.raises(ConfigError, match="There is no source"):
+        get_input_fn(config, None)("train")
