@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output_path",
         required=True,
         metavar="FILE",
-        help="where the scores go: .parquet, .tsv, or else CSV",
+        help="where the scores go: .csv, .tsv or .parquet",
     )
     parser.add_argument("--input_path", metavar="PATH", help="the same as --eval_input_path")
     parser.add_argument(

@@ -83,7 +83,7 @@ def describe(result: dict[str, Any]) -> str:
     first, *rest = describe_account(result["read"])
     lines = [f"Scored {result['checkpoint']} on {first}", *rest]
     for label, metrics in result["metrics_by_label"].items():
-        lines += ["", f"label {label}"]
+        lines += ["", f"For the label {label!r}:"]
         width = max(map(len, metrics))
         for name, value in metrics.items():
             lines.append(f"  {name:<{width}}  {'undefined' if value is None else f'{value:.6g}'}")

@@ -1,5 +1,6 @@
 """Exports a checkpoint. TensorFlow is imported once that is found."""
 
+import logging
 import os
 
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
@@ -8,12 +9,15 @@ from easyrec_stream.training.checkpoints import checkpoint_step
 from easyrec_stream.training.evaluate import choose_checkpoint
 from easyrec_stream.training.export_folders import publish
 
+log = logging.getLogger(__name__)
+
 
 def export(
     config: EasyRecConfig, export_dir: str | None = None, checkpoint: str | None = None
 ) -> str:
     """Adds a version to `export_dir`, and returns its path."""
     prefix = choose_checkpoint(config, checkpoint)
+    log.info("Exporting %s", prefix)
     offset = read_offset(prefix)[0].decode()
     from easyrec_stream.training.export_model import Servable
     from easyrec_stream.training.network import load_network

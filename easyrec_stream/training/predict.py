@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from easyrec_stream.config.fields import input_fields
-from easyrec_stream.errors import ConfigError, suggest
+from easyrec_stream.errors import ConfigError, StreamError, suggest
 from easyrec_stream.inputs.base import Input
 from easyrec_stream.inputs.files.paths import Paths
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
@@ -22,6 +23,7 @@ from easyrec_stream.training.scores_reading import Reading
 #: Columns that say where a row came from, beside the input fields.
 _ORIGINS = {"_shard": "shard", "_sequence": "sequence", "_row": "row", "_time": "time"}
 _ALL = "ALL_COLUMNS"
+_FILE_NAME = re.compile(r"(?i)[^.]+|.*\.(parquet|(csv|tsv|txt)(\.gz)?)")
 _ROW_GROUP_BYTES = 32 * 2**20
 
 
@@ -81,27 +83,38 @@ def _output_file(output_path: str, source: Input) -> str:
     local = storage.local_path(output_path)
     if not local or local.endswith("/") or (os.path.exists(local) and not os.path.isfile(local)):
         raise ConfigError(f"--output_path must name a local file, not {output_path!r}.")
+    if not _FILE_NAME.fullmatch(os.path.basename(local)):
+        raise ConfigError(
+            f"--output_path {output_path!r} names a format that is not written. End it in .csv, "
+            ".tsv or .parquet."
+        )
     path = os.path.realpath(local)
     inputs = Paths(source.source).find() if isinstance(source.source, str) else []
     if any(os.path.realpath(file) == path for _, file in inputs):
         raise ConfigError(f"{output_path} is among the input files. Choose another --output_path.")
-    return path
+    return local
 
 
 @contextlib.contextmanager
 def _writer(path: str) -> Iterator[Callable[[pa.Table], None]]:
-    folder, name = os.path.split(path)
+    folder, name = os.path.split(os.path.realpath(path))
     # Readers of a folder, ours included, pass over names that start with a dot.
     draft = os.path.join(folder, f".{name[:100]}.{uuid.uuid4().hex[:8]}.partial")
-    storage.make_folder(folder)
     try:
-        with open(draft, "xb") as file, contextlib.closing(_Sink(file, name.lower())) as sink:
-            yield sink.write
-        storage.sync(draft)
-        os.replace(draft, path)
-        storage.sync(folder)
-    finally:
-        storage.remove(draft)
+        storage.make_folder(folder)
+        with open(draft, "xb") as file:
+            try:
+                with contextlib.closing(_Sink(file, path.lower())) as sink:
+                    yield sink.write
+                storage.sync(draft)
+                os.replace(draft, os.path.join(folder, name))
+                storage.sync(folder)
+            finally:
+                storage.remove(draft)
+    except OSError as error:
+        raise StreamError(
+            f"Could not write {path}: {error}. Free some space, or choose another --output_path."
+        ) from error
 
 
 class _Sink:

@@ -146,13 +146,15 @@ def test_no_rows_is_an_error_that_says_what_to_try(topic, files, tmp_path):
     [
         ("train.csv", ["id"], "among the input files"),
         (".", ["id"], "must name a local file"),
+        ("out.json", ["id"], "End it in .csv"),
+        ("train.csv/out.csv", ["id"], "Could not write"),
         ("out.csv", ["idd"], "Did you mean 'id'"),
     ],
 )
 def test_predict_refuses_before_it_reads(files, tmp_path, output, keep, message):
     prefix, _ = checkpoint(files, tmp_path, 1)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    with pytest.raises(ConfigError, match=message):
+    with pytest.raises(es.StreamError, match=message):
         predict(files, str(tmp_path / output), prefix, keep)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 

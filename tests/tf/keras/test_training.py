@@ -8,10 +8,12 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from google.protobuf import text_format
 
 import easyrec_stream as es
 from easyrec_stream.errors import SourceError, TrainingError
 from easyrec_stream.keras import Training
+from easyrec_stream.training.models import build_model
 from easyrec_stream.training.network import load_network
 from easyrec_stream.training.status import read_status
 from tests.support.counting import counting_settings, read_counts
@@ -224,3 +226,30 @@ def test_sample_weights_reach_the_loss(job):
     with Training(config, model) as training:
         assert training.fit(verbose=0).history["loss"] == [0]
     assert int(tf.reduce_sum(model.counts)) == 4
+
+
+def test_a_built_in_model_with_validation_and_a_copy_of_the_best_weights(job, topic, tmp_path):
+    topic.close()
+    config = job()
+    config.feature_configs[0].embedding_dim = 2
+    text_format.Merge(
+        """model_class: "MultiTower" feature_groups { group_name: "a" feature_names: "record_id" }
+        multi_tower { towers { input: "a" dnn { hidden_units: 2 } } final_dnn { hidden_units: 2 } }
+        """,
+        config.model_config,
+    )
+    model, best = build_model(config), tmp_path / "best.weights.h5"
+    model.compile("adagrad", LOSS)
+    copying = keras.callbacks.ModelCheckpoint(
+        str(best), save_best_only=True, save_weights_only=True
+    )
+    held_out = tf.data.Dataset.from_tensors(({"record_id": np.arange(4)}, np.arange(4) % 2))
+    with Training(config, model) as training:
+        history = training.fit(
+            epochs=9, steps_per_epoch=20, validation_data=held_out, callbacks=[copying], verbose=0
+        )
+    assert len(history.history["val_loss"]) == 2
+    assert best.exists()
+    assert read_status(str(tmp_path))["trained"] == ROWS
+    ids = {"record_id": tf.range(4, dtype=tf.int64)}
+    assert np.allclose(load_network(config, str(tmp_path)).logits(ids)["label"], model(ids))
