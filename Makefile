@@ -11,6 +11,7 @@ demo: env
 
 test: lint check-protos
 	$(BIN)/pytest
+	$(ESTIMATOR_BIN)/pytest tests/estimator
 
 lint: env
 	$(BIN)/ruff check .
