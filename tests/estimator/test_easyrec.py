@@ -102,7 +102,7 @@ def test_fine_tuning_takes_the_position_if_there_is_one(hub, tmp_path, caplog):
 def test_one_function_serves_every_mode_and_evaluation_follows_the_checkpoint(hub, tmp_path):
     create_topic(hub)
     put_ids(hub, range(20))
-    estimator, input_fn = job(hub, tmp_path)
+    estimator, input_fn = job(hub, tmp_path, f'offset_time: "earliest" {BOUNDED}')
     estimator.train(input_fn)
     put_ids(hub, range(20, 31))
     assert [row["id"] for row in estimator.predict(input_fn)] == list(range(31))

@@ -58,7 +58,7 @@ def _after_training(prefix: str, source: Input) -> str | None:
         return None
     saved = led_into(source.topic, parse_saved(text, path), path).values()
     topics = {entry.topic if isinstance(entry, Position) else None for entry in saved}
-    if topics != {source.topic} or source.source.offset_time or source.source.offset_info:
+    if topics != {source.topic}:
         log.info("Reading %s from the start that the config gives.", source.topic)
         return None
     log.info("Reading the records that follow the position of %s.", prefix)
