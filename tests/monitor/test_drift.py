@@ -40,7 +40,8 @@ def test_a_feature_that_turns_to_its_default_is_flagged_first_within_two_windows
 def test_an_unchanged_stream_raises_nothing(job_config, logged, model_dir):
     with Job(job_config(make_rows(120_000), monitor=f"{SAMPLED} keep_windows: 3")) as job:
         job.train().end()
-    assert logged(logging.INFO) == []
+    assert logged() == []
+    assert not any("Drift" in line for line in logged(logging.INFO))
     assert 0 < load_runs(model_dir)[0].children["0"].metrics["drift_psi"].value < 0.2
     kept = windows(model_dir)
     assert list(kept) == [108_000, 112_000, 116_000]

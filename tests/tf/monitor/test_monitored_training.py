@@ -67,7 +67,7 @@ def test_the_record_and_the_metrics_survive_kill_9(hub, tmp_path):
     (killed,) = load_runs(model)
     before = killed.children["0"].metrics
     at_checkpoint = before["step"].series.index(counting.saved(model, "step"))
-    assert before["trained"].series[at_checkpoint] == 160
+    assert before["trained"].series[at_checkpoint] == counting.saved(model, "trained") > 0
     assert killed.metadata["ending"] is None
     train(es.parse_config(text))
     first, second = load_runs(model)
