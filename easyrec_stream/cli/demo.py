@@ -1,6 +1,7 @@
 """`easyrec-stream demo`."""
 
 import argparse
+import os
 
 from easyrec_stream.demo.run import run_demo
 
@@ -16,6 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    # With oneDNN on, TensorFlow prints a notice whatever its log level.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     result = run_demo(lambda line: print(line, flush=True), args.out)
     print(f"""
 written       {result.written:,}

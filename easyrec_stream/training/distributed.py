@@ -1,10 +1,8 @@
 """A team of synchronous workers, joined by TensorFlow's MultiWorkerMirroredStrategy."""
 
-import contextlib
 import json
 import logging
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +10,9 @@ import tensorflow as tf
 
 from easyrec_stream.errors import TrainingError
 from easyrec_stream.training.cluster import Task
-from easyrec_stream.training.exchange import JointStep, all_add, all_gather
+from easyrec_stream.training.exchange import JointStep, Share
 from easyrec_stream.training.progressive import Scores
-from easyrec_stream.training.step import Learner, trace
+from easyrec_stream.training.step import Learner
 from easyrec_stream.training.team import IDLE_SECS, Team, Wish
 from easyrec_stream.training.weights import op_message
 
@@ -22,6 +20,8 @@ log = logging.getLogger(__name__)
 
 # Lets a worker whose batch is a moment late keep the global batch full.
 _GRACE_SECS = 0.02
+# Far from the keys that the strategy hands out.
+_GROUP_KEY = 1 << 20
 
 
 class Workers(Team):
@@ -29,6 +29,7 @@ class Workers(Team):
 
     def __init__(self, task: Task) -> None:
         self.index, self.count = task.index, task.worker_count
+        self._keys: dict[tuple[str, int], int] = {}
         log.info("Worker %d of %d is waiting for the others.", self.index, self.count)
         resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
             tf.train.ClusterSpec({"worker": list(task.workers)}),
@@ -37,50 +38,80 @@ class Workers(Team):
             rpc_layer="grpc",
         )
         try:
-            self._strategy = strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver)
+            self._strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver)
         except tf.errors.OpError as error:
             raise TrainingError(
                 f"Cannot join the cluster as {task.workers[task.index]}: {op_message(error)}. "
                 "Check TF_CONFIG, and that the port is free."
             ) from None
-        self._add = trace(partial(all_add, strategy), tf.TensorSpec([self.count, None], tf.int32))
-        self._gather = trace(partial(all_gather, strategy), tf.TensorSpec([None], tf.int32))
 
     def prepare(self, learner: Learner) -> None:
-        self._joint = JointStep(learner, self._strategy)
+        self._joint = JointStep(learner)
 
     def share(self, value: Any) -> list[Any]:
         # The collectives take no strings: each line travels as numbers, four bytes in each.
         line = json.dumps(value).encode() + b"\n"
-        with _together():
-            lines = self._gather(tf.constant(np.frombuffer(b" " * (-len(line) % 4) + line, "<i4")))
-        return [json.loads(each) for each in lines.numpy().tobytes().splitlines()]
+        words = np.frombuffer(b" " * (-len(line) % 4) + line, "<i4")[:, None]
+        _, (lines,) = self._total(Share(words[:0, 0], [words]), self._vote([len(words)]))
+        return [json.loads(each) for each in lines.tobytes().splitlines()]
 
     def turn(
         self, step: int, packed: Sequence[Any] | None, wishes: Wish
     ) -> tuple[Scores | None, Wish]:
         share = self._joint.share(packed)
-        mine = [wishes.value, *share.lengths()]
-        votes = np.zeros((self.count, len(mine)), np.int32)
-        votes[self.index] = mine
-        with _together():
-            votes = self._add(tf.constant(votes)).numpy()
+        votes = self._vote([wishes.value, *map(len, share.gathered)])
         wishes, lengths = Wish(int(np.bitwise_or.reduce(votes[:, 0]))), votes[:, 1:]
         if not lengths.any():
             self.patience = IDLE_SECS
             return None, wishes
         # While others have rows, a worker that had none must not keep them waiting.
         self.patience = 0 if packed is None else _GRACE_SECS
-        with _together():
-            return self._joint.combine(step, share, lengths, self.index), wishes
+        return self._joint.apply(step, self._total(share, lengths)), wishes
 
+    def _vote(self, numbers: list[int]) -> np.ndarray:
+        """A row of numbers from each worker."""
+        votes = np.zeros((self.count, len(numbers)), np.int32)
+        votes[self.index] = numbers
+        return self._add(votes.ravel()).reshape(votes.shape)
 
-@contextlib.contextmanager
-def _together() -> Iterator[None]:
-    try:
-        yield
-    except tf.errors.OpError as error:
-        raise TrainingError(
-            f"Lost touch with another worker ({type(error).__name__}); its own log should say "
-            "why. Restart all workers to resume from the last checkpoint."
-        ) from error
+    def _total(self, share: Share, lengths: np.ndarray) -> Share:
+        """Takes one all-reduce: to gather, each worker fills its own rows and leaves the rest 0.
+
+        `lengths` has the rows of each worker's gathered matrices.
+        """
+        starts, totals = lengths[: self.index].sum(axis=0), lengths.sum(axis=0)
+        padded = [
+            np.pad(matrix, [(start, total - start - len(matrix)), (0, 0)])
+            for matrix, start, total in zip(share.gathered, starts, totals, strict=True)
+        ]
+        parts = [share.added, *padded]
+        vector = self._add(np.concatenate(parts, axis=None))
+        sums = np.split(vector, np.cumsum([part.size for part in parts[:-1]]))
+        added, *gathered = map(np.reshape, sums, map(np.shape, parts))
+        return Share(added, gathered)
+
+    def _add(self, vector: np.ndarray) -> np.ndarray:
+        # The strategy's own all-reduce takes a new instance key at each call, and TensorFlow keeps
+        # about 1 kB for each key for ever. A key can be used again only with the same shape, so
+        # vectors are padded to one of eight sizes in each power of two.
+        padding = -len(vector) % (1 << max(len(vector).bit_length() - 4, 0))
+        kind = vector.dtype.name, len(vector) + padding
+        key = self._keys.setdefault(kind, len(self._keys) + 1)
+        try:
+            # All members must be on one kind of device, and not every worker may have a GPU.
+            with tf.device("CPU:0"):
+                total = tf.raw_ops.CollectiveReduceV2(
+                    input=tf.constant(np.pad(vector, (0, padding))),
+                    group_size=self.count,
+                    group_key=_GROUP_KEY,
+                    instance_key=key,
+                    ordering_token=[],
+                    merge_op="Add",
+                    final_op="Id",
+                )
+        except tf.errors.OpError as error:
+            raise TrainingError(
+                f"Lost touch with another worker ({type(error).__name__}); its own log should say "
+                "why. Restart all workers to resume from the last checkpoint."
+            ) from error
+        return np.asarray(total)[: len(vector)]

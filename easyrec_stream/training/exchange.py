@@ -1,16 +1,13 @@
 """A step that several workers take together.
 
-Each runs the model on its own rows, outside the strategy; only the sums go through its collectives.
-So a worker without rows never runs the model, which might fail or yield NaN on an empty batch. All
-apply the same sums with the same ops, so their variables stay identical.
-
-A step needs one all-reduce. What is to be gathered rather than added (embedding gradients, scores)
-rides in it too: each worker fills its own stretch of the vector, and leaves the others' at zero.
+Each runs the model on its own rows, with plain variables, and only the results are added up. So a
+worker without rows never runs the model, which might fail or yield NaN on an empty batch. All apply
+the same total with the same ops, so their variables stay identical.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -25,41 +22,34 @@ _BASE = 1 << 24
 
 
 class Share(NamedTuple):
-    """One worker's part of a step, weighted by its rows."""
+    """One worker's part of a step, weighted by its rows; or the total of all workers' parts."""
 
     #: The dense gradients, then what the forward pass added to the model's own state.
-    added: tf.Tensor
-    #: Matrices: the scores, then the gradient slices of each width.
-    gathered: list[tf.Tensor]
-
-    def lengths(self) -> list[int]:
-        return [matrix.shape[0] for matrix in self.gathered]
+    added: Any
+    #: Matrices whose rows are put together: the scores, then the gradient slices of each width.
+    gathered: list[Any]
 
 
 class JointStep:
-    def __init__(self, learner: Learner, strategy: tf.distribute.Strategy) -> None:
+    def __init__(self, learner: Learner) -> None:
         self._network, self._optimizers = learner.network, learner.optimizers
-        self._strategy = strategy
         self._state = [each for each in self._network.state.values() if each.dtype != tf.bool]
         self._dense: dict[str, tf.Variable] = {}
         self._tables: dict[int, list[str]] = defaultdict(list)
         self._share = trace(self._make_share, *self._network.parser.signature)
         specs = tf.nest.map_structure(tf.TensorSpec.from_tensor, self._share.structured_outputs)
         self._nothing = tf.nest.map_structure(_zeros, specs)
-        margins = tf.TensorSpec([len(specs.gathered), 2], tf.int32)
-        self._combine = trace(
-            self._make_combine, tf.TensorSpec([None]), margins, specs.added, *specs.gathered
-        )
+        self._apply = trace(self._make_apply, tf.TensorSpec([None]), *tf.nest.flatten(specs))
 
     def share(self, packed: Sequence[tf.Tensor] | None) -> Share:
-        """Leaves all variables as they were, and talks to nobody."""
-        return self._nothing if packed is None else self._share(*packed)
+        """As NumPy arrays. It leaves all variables as they were."""
+        if packed is None:
+            return self._nothing
+        return tf.nest.map_structure(np.asarray, self._share(*packed))
 
-    def combine(self, step: int, share: Share, lengths: np.ndarray, index: int) -> Scores:
-        """Every worker calls this if any has rows. `lengths` has each one's `Share.lengths()`."""
-        margins = np.stack([lengths[:index].sum(0), lengths[index + 1 :].sum(0)], axis=1)
-        inputs = tf.constant(self._optimizers.rates(step)), tf.constant(margins.astype(np.int32))
-        return to_scores(self._combine(*inputs, share.added, *share.gathered))
+    def apply(self, step: int, total: Share) -> Scores:
+        arrays = self._optimizers.rates(step), total.added, *total.gathered
+        return to_scores(self._apply(*map(tf.constant, arrays)))
 
     def _make_share(self, *packed: tf.Tensor) -> Share:
         before = [variable.read_value() for variable in self._state]
@@ -86,22 +76,12 @@ class JointStep:
             [scores, *(tf.concat(parts, axis=0) for parts in slices.values())],
         )
 
-    def _make_combine(
-        self, rates: tf.Tensor, margins: tf.Tensor, added: tf.Tensor, *gathered: tf.Tensor
+    def _make_apply(
+        self, rates: tf.Tensor, added: tf.Tensor, scores: tf.Tensor, *slices: tf.Tensor
     ) -> tf.Tensor:
-        padded = [
-            tf.pad(matrix, tf.stack([margins[place], [0, 0]]))
-            for place, matrix in enumerate(gathered)
-        ]
-        vector = tf.concat([added, *(tf.reshape(matrix, [-1]) for matrix in padded)], axis=0)
         sizes = [each.shape.num_elements() for each in (*self._dense.values(), *self._state)]
-        parts = tf.split(all_add(self._strategy, vector), [*sizes, *map(tf.size, padded)])
-        scores, *slices = [
-            tf.reshape(part, [-1, matrix.shape[1]])
-            for part, matrix in zip(parts[len(sizes) :], gathered, strict=True)
-        ]
         rows = tf.cast(tf.shape(scores)[0], tf.float32)
-        sums = iter(parts)
+        sums = iter(tf.split(added, [*sizes, 0]))
         gradients: dict[str, Gradient] = {
             name: _shaped(next(sums) / rows, variable) for name, variable in self._dense.items()
         }
@@ -115,19 +95,6 @@ class JointStep:
                 gradients[name] = _unpack(part, self._optimizers.variables[name], rows)
         self._optimizers.apply(gradients, rates)
         return scores
-
-
-def all_add(strategy: tf.distribute.Strategy, tensor: tf.Tensor) -> tf.Tensor:
-    # A collective needs to know its input's device, which tf.identity gives it here.
-    return strategy.run(lambda: _replica().all_reduce("SUM", tf.identity(tensor)))
-
-
-def all_gather(strategy: tf.distribute.Strategy, tensor: tf.Tensor) -> tf.Tensor:
-    return strategy.run(lambda: _replica().all_gather(tf.identity(tensor), axis=0))
-
-
-def _replica() -> tf.distribute.ReplicaContext:
-    return tf.distribute.get_replica_context()
 
 
 def _is_count(variable: tf.Variable) -> bool:
@@ -157,5 +124,5 @@ def _shaped(vector: tf.Tensor, like: tf.Variable) -> tf.Tensor:
     return tf.reshape(tf.cast(vector, like.dtype), like.shape)
 
 
-def _zeros(spec: tf.TensorSpec) -> tf.Tensor:
-    return tf.zeros([size or 0 for size in spec.shape], spec.dtype)
+def _zeros(spec: tf.TensorSpec) -> np.ndarray:
+    return np.zeros([size or 0 for size in spec.shape], np.float32)

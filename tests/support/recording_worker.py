@@ -1,4 +1,4 @@
-"""Trains on CONFIG, and saves in OUT this worker's ids in each step and its final weights."""
+"""Trains on CONFIG, and saves in FOLDER this worker's ids in each step and its final weights."""
 
 import pickle
 import sys
@@ -18,4 +18,6 @@ class Recorder(Observer):
 
 run = train(load_config(sys.argv[1]), observers=[Recorder()])
 weights = {name: variable.numpy() for name, variable in run.network.variables.items()}
-Path(sys.argv[2]).write_bytes(pickle.dumps((steps, weights, run.metrics.summary())))
+Path(sys.argv[2], str(run.task_index)).write_bytes(
+    pickle.dumps((steps, weights, run.metrics.summary()))
+)

@@ -1,10 +1,10 @@
 """Synchronous workers as real processes, on loopback."""
 
 import contextlib
+import ctypes
 import json
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import time
@@ -44,8 +44,22 @@ def cluster(path, tf_configs):
         yield [stack.enter_context(Trainer(path, env={"TF_CONFIG": each})) for each in tf_configs]
 
 
-def kill_one(workers, index, number=signal.SIGKILL):
-    workers[index].process.send_signal(number)
+def run_on_two_workers(script, *arguments):
+    """What each one printed."""
+    command = [sys.executable, "-m", f"tests.support.{script}", *arguments]
+    with contextlib.ExitStack() as stack:
+        workers = []
+        for tf_config in local_cluster(2):
+            env = os.environ | {"TF_CONFIG": tf_config}
+            workers.append(subprocess.Popen(command, cwd=ROOT, env=env, stdout=subprocess.PIPE))
+            stack.callback(workers[-1].kill)
+        outputs = [worker.communicate(timeout=DEADLINE_SECS)[0] for worker in workers]
+    assert [worker.returncode for worker in workers] == [0, 0]
+    return outputs
+
+
+def kill_one(workers, index):
+    workers[index].kill()
     deadline = time.monotonic() + EXIT_SECS
     for worker in workers[:index] + workers[index + 1 :]:
         assert worker.process.wait(deadline - time.monotonic()) != 0, worker.log
@@ -119,16 +133,7 @@ def test_two_workers_equal_one_on_the_same_global_batches(hub, tmp_path):
             deepfm { dnn { hidden_units: 8 use_bn: false } }""",
         )
     )
-    with contextlib.ExitStack() as stack:
-        workers = []
-        for index, tf_config in enumerate(local_cluster(2)):
-            command = [sys.executable, "-m", "tests.support.recording_worker", path]
-            environment = os.environ | {"TF_CONFIG": tf_config}
-            workers.append(
-                subprocess.Popen([*command, tmp_path / f"{index}"], cwd=ROOT, env=environment)
-            )
-            stack.callback(workers[-1].kill)
-        assert [worker.wait(DEADLINE_SECS) for worker in workers] == [0, 0]
+    run_on_two_workers("recording_worker", path, tmp_path)
     steps, weights, summaries = zip(
         *(pickle.loads((tmp_path / name).read_bytes()) for name in "01"), strict=True
     )
@@ -200,6 +205,12 @@ def test_one_workers_bad_record_fails_all_after_saving(hub, tmp_path):
     assert "[0] error: The input of worker 1 failed" in launcher.log
     assert "Traceback" not in launcher.log
     assert read_counts(model_dir).tolist() == [1] * 64
+
+
+@pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="needs glibc's mallinfo2")
+def test_exchanges_leave_no_memory_behind():
+    # With a new instance key for each collective, it is about 1,700 bytes.
+    assert max(map(int, run_on_two_workers("busy_worker"))) < 500
 
 
 def test_movielens_on_two_workers_is_close_to_one(hub, tmp_path):

@@ -1,5 +1,6 @@
 """Whole runs in this process, on a local DataHub."""
 
+import json
 import os
 import resource
 import signal
@@ -13,6 +14,7 @@ import tensorflow as tf
 from easyrec_stream.config import parse_config
 from easyrec_stream.errors import BadRecordError, PositionError, TrainingError
 from easyrec_stream.inputs.datahub.input import DataHubInput
+from easyrec_stream.training.evaluator import run_evaluator
 from easyrec_stream.training.job import train
 from easyrec_stream.training.network import load_network
 from easyrec_stream.training.observers import Observer
@@ -274,3 +276,13 @@ def test_fine_tuning_a_changed_model(hub, job):
     config = job("filtered", size=300, train=warm)
     config.model_config.restore_filters.append("counts")
     assert trained_ids(train(config).checkpoint) == list(range(32, 64))
+
+
+def test_the_evaluator_scores_the_records_that_follow_a_checkpoint(hub, job):
+    put_ids(hub, range(100))
+    config = job(source="", train="num_steps: 2")
+    train(config)
+    config.eval_config.max_evals = 1
+    run_evaluator(config)
+    result = json.loads(Path(config.model_dir, "eval/2.json").read_text())
+    assert result["read"]["rows"] == 100 - 32
