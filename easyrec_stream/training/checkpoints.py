@@ -19,9 +19,7 @@ _LIST = "checkpoint"
 # Names the checkpoints that a save is adding or pruning, so that only they are ever swept up.
 _UNFINISHED = ".unfinished"
 _NAME = re.compile(r"model\.ckpt-(\d+)")
-_ENTRY = re.compile(
-    r'^\s*(model_checkpoint_path|all_model_checkpoint_paths)\s*:\s*"(.+)"', re.MULTILINE
-)
+_ENTRY = re.compile(r'\s*(model_checkpoint_path|all_model_checkpoint_paths)\s*:\s*"(.+)"')
 
 
 def latest_checkpoint(model_dir: str) -> str | None:
@@ -211,7 +209,8 @@ def _listed(model_dir: str) -> list[str]:
     if text is None:
         return []
     # Estimators write whole paths, which go stale when the folder is moved.
-    entries = [(key, value.rsplit("/", 1)[-1]) for key, value in _ENTRY.findall(text)]
+    matches = filter(None, map(_ENTRY.match, text.splitlines()))
+    entries = [(match[1], match[2].rsplit("/", 1)[-1]) for match in matches]
     latest = [name for key, name in entries if key == "model_checkpoint_path"]
     if not latest:
         raise TrainingError(

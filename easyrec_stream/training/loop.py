@@ -13,7 +13,7 @@ import tensorflow as tf
 from easyrec_stream.errors import StreamError, TrainingError
 from easyrec_stream.inputs.base import Input
 from easyrec_stream.stream.offsets import merge_offsets
-from easyrec_stream.training import state
+from easyrec_stream.training import state, storage
 from easyrec_stream.training.checkpoints import Publisher
 from easyrec_stream.training.feed import Fed, Feed
 from easyrec_stream.training.observers import Observer, Run
@@ -40,6 +40,8 @@ class Loop:
     def run(self) -> Run:
         run = self._run
         origin = Origin(*self._on_chief(self._open_model_dir))
+        for prefix in filter(None, origin):
+            self._check_shared(prefix)
         run.source.restore(origin.position)
         self._feed = Feed(run.source, self._pack)
         try:
@@ -58,6 +60,13 @@ class Loop:
         keep = self._config.train_config.keep_checkpoint_max
         self._publisher = Publisher(self._config.model_dir, keep)
         return choose_origin(self._config, self._run.source, self._publisher.latest)
+
+    def _check_shared(self, prefix: str) -> None:
+        if self._team.index and not storage.exists(f"{prefix}.index"):
+            raise TrainingError(
+                f"The chief has the checkpoint {prefix}, but worker {self._team.index} cannot see "
+                "it. Put it on storage that all tasks share, under the same path."
+            )
 
     def _pack(self, table: pa.Table) -> list[tf.Tensor]:
         parser = self._run.network.parser
@@ -91,6 +100,7 @@ class Loop:
         # Saving before the first step pins a start such as `latest`, and the first weights.
         self._save(quietly=not is_new)
         if is_new and run.task_index:
+            self._check_shared(str(run.checkpoint))
             state.resume(str(run.checkpoint), self._learner, run.metrics)
         timer = SaveTimer(train, run.step)
         while not 0 < train.num_steps <= run.step:
@@ -139,8 +149,8 @@ class Loop:
             raise TrainingError(
                 f"Training has diverged: the loss is {scores.loss} in step {self._run.step + 1}, "
                 "so these weights were not saved. Lower the learning rate, set "
-                "gradient_clipping_by_norm or scale the raw features, then run the same command "
-                f"to resume from {self._run.checkpoint}."
+                "gradient_clipping_by_norm, or scale or filter out huge values in the data. Then "
+                f"run the same command to resume from {self._run.checkpoint}."
             )
 
     def _save(self, quietly: bool = False) -> None:

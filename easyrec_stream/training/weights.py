@@ -18,7 +18,8 @@ def write_weights(prefix: str, values: Mapping[str, Any]) -> None:
     tensors = {_VERSION: tf.constant(FORMAT_VERSION, tf.int64)}
     for name, value in values.items():
         tensors[name] = tensor = tf.convert_to_tensor(value)
-        if tensor.dtype.is_floating and not _is_sound(tensor, getattr(value, "trainable", False)):
+        trained = getattr(value, "trainable", False) or name.startswith("optimizer/")
+        if tensor.dtype.is_floating and not _is_sound(tensor, trained):
             raise TrainingError(
                 f"Training has diverged: {name} is no longer finite, so {prefix} was not saved. "
                 "Lower the learning rate or set gradient_clipping_by_norm, then run the same "
@@ -35,9 +36,9 @@ def write_weights(prefix: str, values: Mapping[str, Any]) -> None:
         raise OSError(op_message(error)) from None
 
 
-def _is_sound(tensor: tf.Tensor, trainable: bool) -> bool:
+def _is_sound(tensor: tf.Tensor, trained: bool) -> bool:
     # A model may keep infinities on purpose, in a mask or a running minimum, but not train them.
-    bad = ~tf.math.is_finite(tensor) if trainable else tf.math.is_nan(tensor)
+    bad = ~tf.math.is_finite(tensor) if trained else tf.math.is_nan(tensor)
     return not tf.reduce_any(bad)
 
 

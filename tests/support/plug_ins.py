@@ -36,7 +36,7 @@ def two_heads(config):
 def layers(config):
     stack = [
         tf.keras.layers.Embedding(1000, 4),
-        tf.keras.layers.Flatten(),
+        tf.keras.layers.Reshape([4]),
         tf.keras.layers.BatchNormalization(),
         tf.keras.layers.Dropout(0.1),
         tf.keras.layers.Dense(1),
@@ -56,6 +56,10 @@ def nan_at_50(config):
 
 def nan_gradient(config):
     return Model(lambda model, ids, _: tf.sqrt(model.bias) * _column(ids), bias=tf.Variable(0.0))
+
+
+def huge_gradient(config):
+    return Model(lambda model, ids, _: model.bias * 1e25 * _column(ids), bias=tf.Variable(0.0))
 
 
 def out_of_range(config):

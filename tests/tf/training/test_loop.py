@@ -179,6 +179,7 @@ def test_an_input_error_saves_what_was_trained(hub, job):
     [
         ("nan_at_50", r"loss is nan in step 4.*resume from .*ckpt-3", 3),
         ("nan_gradient", r"model/bias is no longer finite", 0),
+        ("huge_gradient", r"optimizer/model/bias/adam_v is no longer finite", 0),
         ("out_of_range", r"failed in step 3: indices\[8\] = 40 is not in \[0, 40\)\. ", 2),
     ],
 )
