@@ -4,14 +4,20 @@ BIN := .venv/bin
 ESTIMATOR_BIN := .venv-estimator/bin
 PROTOC := $(ESTIMATOR_BIN)/python -m grpc_tools.protoc -Ieasyrec_stream/protos=protos protos/*.proto
 
-.PHONY: demo test lint protos check-protos env estimator-env
+PYTEST_FLAGS ?= -q -n 2 --dist worksteal
+
+.PHONY: demo test bench lint protos check-protos env estimator-env
 
 demo: env
 	$(BIN)/easyrec-stream demo
 
 test: lint check-protos
-	$(BIN)/pytest
-	$(ESTIMATOR_BIN)/pytest tests/estimator
+	$(BIN)/pytest $(PYTEST_FLAGS) --ignore tests/tf --ignore tests/estimator
+	$(BIN)/pytest $(PYTEST_FLAGS) tests/tf
+	$(ESTIMATOR_BIN)/pytest $(PYTEST_FLAGS) tests/estimator tests/tf/keras/test_training.py
+
+bench: env
+	$(BIN)/python -m benchmarks.speed
 
 lint: env
 	$(BIN)/ruff check .

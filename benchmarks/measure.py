@@ -22,17 +22,24 @@ class Clock:
     def __init__(self) -> None:
         self._wall, self._cpu = time.perf_counter(), time.process_time()
 
-    def sample(self, rows: int) -> Sample:
-        wall, cpu = time.perf_counter() - self._wall, time.process_time() - self._cpu
+    def read(self) -> tuple[float, float]:
+        return time.perf_counter() - self._wall, time.process_time() - self._cpu
+
+    def sample(self, rows: int, reading: tuple[float, float] | None = None) -> Sample:
+        wall, cpu = reading or self.read()
         return Sample(rows / wall, cpu / rows * 1e6, _peak_mb())
 
 
 def drain(dataset: Iterable[Any]) -> Sample:
-    """Times a dataset of (features, labels) from its first request to its end."""
+    """Times a dataset of (features, labels) from its first request to its last batch.
+
+    Not to its end: a dataset that uses AUTOTUNE then waits for seconds for the tuner to wake.
+    """
     clock, rows = Clock(), 0
     for _, labels in dataset:
         rows += labels["label"].shape[0]
-    return clock.sample(rows)
+        reading = clock.read()
+    return clock.sample(rows, reading)
 
 
 def in_turns(contenders: dict[str, Callable[[], Sample]], rounds: int) -> dict[str, list[Sample]]:

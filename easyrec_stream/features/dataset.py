@@ -125,6 +125,8 @@ def make_dataset(source: "Input") -> tf.data.Dataset:
     dataset = dataset.map(parse).prefetch(_PREFETCH).filter(claim)
     dataset = dataset.map(unconverted(lambda _, element: element))
     options = tf.data.Options()
+    # There is nothing to tune, and the end of the data would wait up to a minute for the tuner.
+    options.autotune.enabled = False
     options.experimental_optimization.inject_prefetch = False
     options.experimental_optimization.map_parallelization = False
     # Each worker already reads its own shards; sharding its batches again would lose rows.

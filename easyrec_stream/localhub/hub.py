@@ -24,6 +24,7 @@ from easyrec_stream.localhub.schema import Column, as_text, check_record, checke
 from easyrec_stream.localhub.server import Server
 from easyrec_stream.localhub.store import Store
 from easyrec_stream.localhub.topic import Topic, TopicInfo
+from easyrec_stream.memory import reuse_large_blocks
 
 DEFAULT_KEY = "local"
 _Path = str | os.PathLike[str]
@@ -74,6 +75,7 @@ class LocalHub:
         """After `stop`, it comes back on the same port with the same data."""
         if self._server:
             return self
+        reuse_large_blocks()
         folder = self._data_dir
         if folder is None:
             self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="localhub-")

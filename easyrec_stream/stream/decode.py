@@ -87,7 +87,7 @@ class Decoder:
         text = parts[0] if len(parts) == 1 else pc.binary_join_element_wise(*parts, self._separator)
         pieces = Pieces(text, self._separator)
         if self._filter_minus_1024:
-            marked = pc.equal(pieces.columns([1], empty_as_null=False), _MINUS_1024)
+            marked = pc.equal(pieces.columns([1]), _MINUS_1024)
             verdicts.add(to_bools(marked), Verdict(False, MINUS_1024_RULE))
         return pieces
 

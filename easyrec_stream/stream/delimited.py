@@ -1,13 +1,15 @@
 """Splits delimited rows into columns. Quotes and newlines in them are data."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from easyrec_stream.stream.arrays import from_numpy, text_buffers
-from easyrec_stream.stream.chunk import Int64s
+from easyrec_stream.stream.chunk import Bools
 
 
 class Pieces:
@@ -15,49 +17,61 @@ class Pieces:
 
     def __init__(self, rows: pa.Array, separator: str) -> None:
         split = _split_on_byte if len(separator.encode()) == 1 else _split_on_text
-        self._values, self._stride, self._filled, starts = split(rows, separator)
-        self._first = starts[:-1]
+        self._values, self._stride, filled, starts = split(rows, separator)
+        self._filled = None if filled.all() else filled
+        self._first = starts[:-1] * self._stride
         #: How many pieces each row has.
-        self.counts = np.diff(starts)
+        self.counts = starts[1:] - starts[:-1]
+        self._fewest = self.counts.min()
 
-    def columns(self, numbers: Sequence[int], *, empty_as_null: bool = True) -> pa.Array:
-        """These pieces of every row, one column after another; null where a row is too short."""
+    def columns(self, numbers: Sequence[int]) -> pa.Array:
+        """These pieces of every row, one column after another. Empty and absent ones are null."""
         column = np.asarray(numbers, np.int32)[:, None]
-        places = (self._first + column).ravel()
+        places = (self._first + column * self._stride).ravel()
         valid = None
-        if self.counts.min() <= max(numbers):
+        if self._fewest <= max(numbers):
             valid = (column < self.counts).ravel()
             places[~valid] = 0
-        if empty_as_null:
-            filled = self._filled.take(places)
-            if not filled.all():
-                valid = filled if valid is None else valid & filled
-        places *= self._stride
+        if self._filled is not None:
+            filled = self._filled.take(places // self._stride)
+            valid = filled if valid is None else valid & filled
         return pc.take(self._values, from_numpy(places, valid), boundscheck=False)
 
 
-def _split_on_text(rows: pa.Array, separator: str) -> tuple[pa.Array, int, np.ndarray, Int64s]:
+class _Split(NamedTuple):
+    values: pa.Array
+    #: Every how many of `values` is a piece.
+    stride: int
+    #: Whether each piece has any text.
+    filled: Bools
+    #: Each row's first piece, and the number of all pieces.
+    starts: npt.NDArray[np.int32]
+
+
+def _split_on_text(rows: pa.Array, separator: str) -> _Split:
     lists = pc.split_pattern(rows, separator)
     values = lists.flatten()
-    return values, 1, pc.binary_length(values).to_numpy() > 0, lists.offsets.to_numpy()
+    return _Split(values, 1, pc.binary_length(values).to_numpy() > 0, lists.offsets.to_numpy())
 
 
-def _split_on_byte(rows: pa.Array, separator: str) -> tuple[pa.Array, int, np.ndarray, np.ndarray]:
+def _split_on_byte(rows: pa.Array, separator: str) -> _Split:
     """Copies no text: the array returned lies over the rows' own bytes, and holds each piece
     followed by the separator after it (nothing, at the end of a row)."""
     bounds, data = text_buffers(rows)
     cuts = np.flatnonzero(data == ord(separator))
     starts = (np.searchsorted(cuts, bounds) + np.arange(len(bounds))).astype(np.int32)
     last = starts[1:] - 1
-    inner = np.ones(starts[-1], np.bool_)
-    inner[last] = False
-    ends = np.empty(starts[-1], np.int32)
-    ends[inner] = cuts
-    ends[last] = bounds[1:]
-    offsets = np.empty(2 * len(ends) + 1, np.int32)
+    if (starts[1:] - starts[:-1] == starts[1]).all():
+        ends = np.empty((len(rows), starts[1]), np.int32)
+        ends[:, :-1] = cuts.reshape(len(rows), starts[1] - 1)
+        ends[:, -1] = bounds[1:]
+    else:
+        ends = np.insert(cuts, starts[1:] - np.arange(1, len(bounds)), bounds[1:])
+    offsets = np.empty(2 * ends.size + 1, np.int32)
     offsets[0] = 0
-    offsets[1::2] = ends
-    offsets[2::2] = ends + inner
+    offsets[1::2] = ends.ravel()
+    np.add(ends.ravel(), 1, out=offsets[2::2], casting="unsafe")
+    offsets[2 * last + 2] = bounds[1:]
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-    values = pa.Array.from_buffers(pa.string(), 2 * len(ends), buffers)
-    return values, 2, ends > offsets[:-1:2], starts
+    values = pa.Array.from_buffers(pa.string(), 2 * ends.size, buffers)
+    return _Split(values, 2, ends.ravel() > offsets[:-1:2], starts)

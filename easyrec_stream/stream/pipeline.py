@@ -4,6 +4,7 @@ import logging
 import math
 import threading
 
+from easyrec_stream.memory import reuse_large_blocks
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
 from easyrec_stream.stream.batch import Batch
 from easyrec_stream.stream.batcher import Batcher, BatchSettings
@@ -39,6 +40,7 @@ class Pipeline:
         check_mode: bool,
     ) -> None:
         self._settings = _batch_settings(reader, data, mode, schema)
+        reuse_large_blocks()
         self._stopped = threading.Event()
         retrier = Retrier(source.max_outage_secs, self._stopped)
         epochs = data.num_epochs if mode == "train" else 1

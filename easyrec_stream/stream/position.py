@@ -59,7 +59,9 @@ class Position:
     def to_entry(self) -> dict[str, Any]:
         entry: dict[str, Any] = {"v": VERSION, "topic": self.topic, "sequence": self.sequence}
         if len(self.done):
-            bitmap = zlib.compress(np.packbits(self.done).tobytes(), 1)
+            # The smallest tables: setting up the default ones costs more than a bitmap does.
+            deflater = zlib.compressobj(1, wbits=9, memLevel=1, strategy=zlib.Z_RLE)
+            bitmap = deflater.compress(np.packbits(self.done).tobytes()) + deflater.flush()
             entry["rows"] = len(self.done)
             entry["done"] = base64.b64encode(bitmap).decode()
             if self.distances is not None:

@@ -38,7 +38,7 @@ def distrusted(column: pa.Array) -> pa.Array:
     """As bytes if it only claims to be text: Arrow does not check what it reads from a file."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
-    if column.type in _BYTES:
+    if column.type in _BYTES and not (column.type == pa.string() and _is_ascii(column)):
         try:
             column.validate(full=True)
         except pa.ArrowInvalid:
@@ -96,11 +96,8 @@ def join_lists(column: pa.Array, separators: list[str]) -> tuple[pa.Array, Bools
 
 
 def _text(column: pa.Array) -> tuple[pa.Array, Bools | None]:
-    if column.type == pa.binary() and len(column):
-        # Arrow validates value by value; ASCII, the usual case, needs just one pass.
-        _, data = text_buffers(column)
-        if data.max(initial=0) < 0x80:
-            return column.view(pa.string()), None
+    if column.type == pa.binary() and _is_ascii(column):
+        return column.view(pa.string()), None
     try:
         return column.cast(pa.string()), None
     except pa.ArrowInvalid:
@@ -109,6 +106,11 @@ def _text(column: pa.Array) -> tuple[pa.Array, Bools | None]:
     decoded = [_utf8(value) for value in column.to_pylist()]
     text = pa.array(decoded, pa.string())
     return text, to_bools(text.is_null()) & to_bools(column.is_valid())
+
+
+def _is_ascii(text: pa.Array) -> bool:
+    """Arrow validates UTF-8 value by value; ASCII, the usual case, needs just one pass."""
+    return bool(len(text) and text_buffers(text)[1].max(initial=0) < 0x80)
 
 
 def _utf8(value: bytes | None) -> str | None:

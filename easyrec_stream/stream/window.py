@@ -10,6 +10,7 @@ from collections import deque
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from easyrec_stream.stream.arrays import from_numpy
 from easyrec_stream.stream.chunk import Int64s
@@ -49,7 +50,10 @@ class Window:
         table = table.slice(0, size).combine_chunks()
         if self._rng:
             order = self._rng.permutation(size)
-            table, tags = table.take(from_numpy(order)), tags.take(order, axis=1)
+            table, tags = (
+                pc.take(table, from_numpy(order), boundscheck=False),
+                tags.take(order, axis=1),
+            )
         for start in range(0, size, self._batch_size):
             stop = min(start + self._batch_size, size)
             self.ready.append((table.slice(start, stop - start), tags[:, start:stop]))

@@ -4,14 +4,12 @@ import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from easyrec_stream.config.fields import input_fields
 from easyrec_stream.errors import ExpiredError, SourceError
 from easyrec_stream.inputs.base import Input
 from easyrec_stream.inputs.datahub.cursors import Cursors
 from easyrec_stream.inputs.datahub.decoder import decode
-from easyrec_stream.inputs.datahub.paging import Pager
+from easyrec_stream.inputs.datahub.paging import Pager, joined
 from easyrec_stream.inputs.datahub.schema import Wanted
 from easyrec_stream.inputs.datahub.states import GoneError
 from easyrec_stream.inputs.datahub.topic import Topic
@@ -38,9 +36,7 @@ class DataHubInput(Input):
             for name in dict.fromkeys(self.columns)
         ]
         self._datahub = Topic(self.source, wanted)
-        # Once glibc has freed a block this large, it reuses smaller ones in place of mapping fresh
-        # pages for each reply, which halves the cost of a read. Elsewhere this does nothing.
-        np.empty(16 << 20, np.uint8)
+        self._join_bytes = min(data.buffer_size_mb / 200, 1.5) * 2**20
 
     @property
     def topic(self) -> str:
@@ -68,7 +64,7 @@ class DataHubInput(Input):
         datahub = self._datahub
         pager = Pager(datahub, shard.id, sequence)
         try:
-            for page in pager:
+            for page in joined(pager, self._join_bytes):
                 if page is not None:
                     yield from decode(page, datahub.layout, lambda: datahub.refresh(versioned=True))
                 elif (idle := pager.idle_reply) is not None and idle.latest_sequence is not None:

@@ -1,14 +1,15 @@
 """Reads a shard onward, never passing over a record without an error or a warning."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from easyrec_stream.errors import TransientError
+from easyrec_stream.errors import SourceError, TransientError
 from easyrec_stream.inputs.datahub.client import RefusedError
 from easyrec_stream.inputs.datahub.cursors import NO_SUCH_PLACE, Cursors
 from easyrec_stream.inputs.datahub.pages import Page
+from easyrec_stream.inputs.datahub.service import READ_LIMIT
 from easyrec_stream.inputs.datahub.states import GoneError
 from easyrec_stream.inputs.datahub.topic import Topic
 
@@ -139,6 +140,34 @@ class Pager:
             raise GoneError(f"The records of closed {self._cursors.name} have all expired")
         else:
             logger.warning("DataHub keeps no records of closed %s.", self._cursors.name)
+
+
+def joined(pages: Iterable[Page | None], size: float) -> Iterator[Page | None]:
+    """Joins the pages of a backlog up to about `size` bytes: decoding has a cost for each call.
+
+    The first page comes alone, for a quick start.
+    """
+    held: Page | None = None
+    held_bytes = size
+    try:
+        for page in pages:
+            if held and page and held.protocol == page.protocol:
+                page = page.after(held)
+            elif held:
+                yield held
+            held = None
+            held_bytes += page.size if page else 0
+            behind = page and (page.latest_sequence or 0) - page.sequences[-1] > READ_LIMIT
+            if page and page.size and behind and held_bytes < size:
+                held = page
+            else:
+                held_bytes = 0
+                yield page
+    except SourceError:
+        # Otherwise a service that fails every few requests would let nothing through.
+        if held:
+            yield held
+        raise
 
 
 def _may_go_on(page: Page) -> bool:
