@@ -74,7 +74,8 @@ def wide(folder: Path, rounds: int) -> Iterator[Target]:
     with LocalHub(folder) as hub:
         fill_topic(hub, "rows", WIDE, 4, rows)
     with served(folder) as endpoint:
-        config = WIDE.datahub_config(endpoint, "rows")
+        # The default buffer has no room to shuffle 8,192 rows of this size.
+        config = WIDE.datahub_config(endpoint, "rows", "buffer_size_mb: 320")
         runs = {
             "SDK baseline and feature ops": partial(
                 yardsticks.sdk_baseline, endpoint, "rows", WIDE, rows // 2
@@ -170,7 +171,7 @@ CASES: dict[str, Callable[[Path, int], Iterator[Target]]] = {
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     if unknown := set(args.cases) - set(CASES):
         parser.error(f"no such case: {', '.join(unknown)}")

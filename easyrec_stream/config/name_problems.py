@@ -62,7 +62,7 @@ def name_problems(scope: Scope) -> Iterator[Problem]:
     if scope.purpose == "evaluate":
         for index, metric in enumerate(config.eval_config.metrics_set):
             for kind, key in GROUPED_METRICS.items():
-                if metric.HasField(kind):  # type: ignore[arg-type]
+                if metric.HasField(kind):
                     path = f"eval_config.metrics_set[{index}].{kind}.{key}"
                     name = getattr(getattr(metric, kind), key)
                     yield from _unknown(path, [name], fields | features, "input field")

@@ -105,25 +105,23 @@ def make_dataset(source: "Input") -> tf.data.Dataset:
     @unconverted
     def advance(previous: tf.Tensor, _: tf.Tensor) -> Any:
         drawn = tf.numpy_function(draw, [previous], [spec.dtype for spec in specs])
-        drawn = tuple(map(tf.ensure_shape, drawn, [spec.shape for spec in specs]))
-        return drawn[0], drawn
-
-    @unconverted
-    def parse(number: tf.Tensor, offset: tf.Tensor, *packed: tf.Tensor) -> Any:
+        number, offset, *packed = map(tf.ensure_shape, drawn, [spec.shape for spec in specs])
         features, labels = parser.parse(parser.unpack(*packed))
         features[DATA_OFFSET] = offset
-        return number, features if source.mode == "predict" else (features, labels)
+        element = features if source.mode == "predict" else (features, labels)
+        return number, (tf.not_equal(number, _END), number, element)
 
     @unconverted
-    def claim(number: tf.Tensor, _: Any) -> tf.Tensor:
+    def claim(_: tf.Tensor, number: tf.Tensor, element: Any) -> tf.Tensor:
         return tf.reshape(tf.numpy_function(prefetched.claim, [number], tf.bool), [])
 
     # Not from_generator: recent ones retune the whole process's malloc, which slows every stage.
     dataset = tf.data.Dataset.from_tensors(0).repeat().scan(np.int64(_BEFORE_FIRST), advance)
-    dataset = dataset.take_while(unconverted(lambda number, *_: tf.not_equal(number, _END)))
+    # A function that only picks among its arguments is never run, which saves two thread switches.
+    dataset = dataset.take_while(unconverted(lambda goes_on, *_: goes_on))
     # Empty batches are dropped after the prefetch, whose thread must come back to be stopped.
-    dataset = dataset.map(parse).prefetch(_PREFETCH).filter(claim)
-    dataset = dataset.map(unconverted(lambda _, element: element))
+    dataset = dataset.prefetch(_PREFETCH).filter(claim)
+    dataset = dataset.map(unconverted(lambda *parts: parts[-1]))
     options = tf.data.Options()
     # There is nothing to tune, and the end of the data would wait up to a minute for the tuner.
     options.autotune.enabled = False

@@ -54,11 +54,12 @@ def test_each_record_is_trained_on_once_over_restarts_and_a_crash_before_any_ste
 
 def test_the_chief_keeps_the_shards_of_a_worker_that_has_had_no_batch(hub, tmp_path):
     create_topic(hub, 3)
-    put_ids(hub, range(SIZE))
+    put_ids(hub, range(250), shard=1)
     estimator, input_fn = job(hub, tmp_path)
-    estimator.train(input_fn, steps=12)
+    estimator.train(input_fn, steps=10)
     before = entries(tmp_path)["1"]
-    assert before["trained"]
+    assert before["trained"] == 160
+    put_ids(hub, range(250, SIZE))
     estimator, input_fn = job(hub, tmp_path, task=(0, 2))
     estimator.train(input_fn)
     assert entries(tmp_path)["1"] == before
