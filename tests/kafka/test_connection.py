@@ -99,7 +99,7 @@ def test_settings_that_would_break_the_promise_are_not_used(broker, topic, caplo
 
 def test_the_group_shows_what_a_checkpoint_trained_on(broker, topic):
     broker.put(topic, lines(range(100)))
-    with open_input(broker, topic, f'group: "{topic}"') as source:
+    with open_input(broker, topic, f'group: "{topic}"', flush_secs=600) as source:
         take(source, 16)
         offset = source.offset
         take(source, 16)

@@ -53,7 +53,7 @@ def test_latest_is_fixed_before_the_first_row(broker, timed):
 def test_a_checkpoint_wins_over_the_configured_start(broker, topic):
     broker.put(topic, lines(range(1000)))
     settings = f"{BOUNDED} offset_info: '{{\"0\": 0}}'"
-    with open_input(broker, topic, settings) as source:
+    with open_input(broker, topic, settings, flush_secs=600) as source:
         take(source, 600)
         offset = source.offset
     assert read_all(broker, topic, settings, offset=offset)[0] == list(range(600, 1000))
@@ -107,7 +107,7 @@ def test_compaction_between_runs_repeats_nothing_and_keeps_the_survivors(broker)
 
 
 def test_expired_records_stop_the_job_or_are_counted(broker, timed):
-    with open_input(broker, timed, batch_size=2) as source:
+    with open_input(broker, timed, batch_size=2, flush_secs=600) as source:
         take(source, 2)
         offset = source.offset
     broker.expire(timed, 7)

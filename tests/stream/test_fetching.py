@@ -85,8 +85,19 @@ def test_an_error_in_a_thread_overtakes_full_queues_and_leaves_no_thread():
 
 
 def test_closing_from_another_thread_ends_a_wait():
-    with Topic(3, endless=True).open() as source:
-        closer = threading.Timer(0.2, source.close)
+    def note(kind, shard):
+        if kind == "read":
+            reading.set()
+
+    def close_once_reading():
+        reading.wait(60)
+        time.sleep(0.2)
+        source.close()
+
+    topic, reading = Topic(3, endless=True), threading.Event()
+    topic.before = note
+    with topic.open() as source:
+        closer = threading.Thread(target=close_once_reading)
         closer.start()
         assert list(source.batches()) == []
         closer.join()
@@ -154,7 +165,7 @@ def test_max_skew_keeps_shards_close_and_does_not_wait_for_an_idle_one(buffer):
 def test_lag_is_measured_from_what_was_handed_over():
     topic = Topic(endless=True)
     topic.fill(0, 100)
-    with topic.open(QUICK + " batch_size: 10") as source:
+    with topic.open("batch_size: 10 shuffle: false flush_secs: 600") as source:
         next(source.batches())
         assert source.progress()["0"].lag_records == 90
 

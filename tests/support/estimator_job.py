@@ -49,6 +49,8 @@ def _die_after_offset(saves_left):
 
 
 if __name__ == "__main__":
+    # Started as a background job, a process inherits an ignored SIGINT.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if int(sys.argv[1]):
         _die_after_offset(int(sys.argv[1]))
     train(es.load_config(sys.argv[3]))

@@ -17,11 +17,13 @@ FIELDS = """
 """
 
 
-def config_text(server, topic, source=BOUNDED, data="", fields=FIELDS, batch_size=8):
+def config_text(
+    server, topic, source=BOUNDED, data="", fields=FIELDS, batch_size=8, flush_secs=0.05
+):
     return f"""
         kafka_train_input {{ server: "{server}" topic: "{topic}" {source} }}
         data_config {{
-          input_type: KafkaInput batch_size: {batch_size} flush_secs: 0.05 {fields} {data}
+          input_type: KafkaInput batch_size: {batch_size} flush_secs: {flush_secs} {fields} {data}
         }}
     """
 

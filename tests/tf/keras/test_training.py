@@ -38,8 +38,9 @@ def topic():
 
 @pytest.fixture
 def job(topic, tmp_path):
-    def config(train="", data=""):
-        data += " batch_size: 4 shuffle_buffer_size: 24 flush_secs: 0.1"
+    def config(train="", data="", flush_secs=600):
+        # Steps are counted, so a slow fetch must not cut a batch short.
+        data += f" batch_size: 4 shuffle_buffer_size: 24 flush_secs: {flush_secs}"
         rest = f'model_dir: "{tmp_path}" train_config {{ {train} }} {counting_settings(ROWS)}'
         return topic.config(data, fields=FIELDS, rest=rest)
 
@@ -163,7 +164,7 @@ def test_a_silent_stream_is_saved_by_time_and_sigterm_ends_fit(topic, job, tmp_p
             os.kill(os.getpid(), signal.SIGTERM)
 
     monkeypatch.setattr(es.Input, "on_checkpoint", stop_once_all_is_saved)
-    config = job("save_checkpoints_secs: 1", 'filter: "record_id < 100"')
+    config = job("save_checkpoints_secs: 1", 'filter: "record_id < 100"', flush_secs=0.1)
     with Training(config, compiled()) as training:
         training.fit(epochs=5, verbose=0)
         assert training.finished

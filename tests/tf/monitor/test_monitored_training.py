@@ -44,7 +44,8 @@ def test_a_feature_that_turns_to_its_default_midway_is_flagged(tmp_path, caplog)
     pq.write_table(pa.concat_tables([make_rows(7000), make_rows(5000, 1, city="")]), tmp_path / "p")
     model = tmp_path / "model"
     run = train(es.parse_config(file_config(tmp_path / "p", model, "window_rows: 2000") + MODEL))
-    warnings = [record.getMessage() for record in caplog.records if record.levelno > logging.INFO]
+    ours = [record for record in caplog.records if record.name.startswith("easyrec_stream")]
+    warnings = [record.getMessage() for record in ours if record.levelno > logging.INFO]
     flagged = [re.search(r"/(\d+) against .*?: (\w+) \([^)]*\)\.$", w).groups() for w in warnings]
     assert flagged == [("6000", "city"), ("8000", "city")]
     last = read_events(model / "monitor/tensorboard/worker-0")[-1]

@@ -33,6 +33,7 @@ def job(tmp_path_factory):
         """)
         config = es.load_config(path)
         config.datahub_train_input.end_time = "now"
+        tf.keras.utils.set_random_seed(1)
         run = train(config)
         put(fresh := make_rows(640, 200))
         network = run.network

@@ -18,11 +18,14 @@ def test_trained_filtered_and_rejected_add_up_to_what_was_written(hub, tmp_path)
     )
 
     for _ in range(3):
+        step = saved(model_dir, "step")
         chaos.write(1000)
         with Trainer(path) as trainer:
             for _ in range(3):
-                goal = max(saved(model_dir, "step"), 0) + chaos.random.randint(1, 20)
+                goal = max(step, 0) + chaos.random.randint(1, 20)
                 trainer.wait_until(lambda goal=goal: saved(model_dir, "step") >= goal)
+                # Read before the next rows are written, so that they suffice for the next goal.
+                step = saved(model_dir, "step")
                 chaos.upset()
                 chaos.write(1000)
         assert read_counts(model_dir).max() == 1
