@@ -4,4 +4,4 @@
 def reuse_large_blocks() -> None:
     """Once glibc has freed a block this large, it reuses smaller ones. That halves the cost of a
     read, and may keep up to twice as much for each thread. Other allocators take no notice."""
-    bytes(16 << 20)
+    bytes(4 << 20)

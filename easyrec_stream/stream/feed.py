@@ -1,9 +1,11 @@
 """Reads one shard through the reader: retries, expiry, epochs and the end of a bounded read."""
 
 import logging
+import os
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -19,6 +21,7 @@ log = logging.getLogger(__name__)
 
 #: Records stamped just before end_time may take a moment to become readable.
 END_GRACE_MS = 1000
+_MAX_DECODERS = 4
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,13 @@ class FeedContext:
     checker: Checker
     #: 0 repeats for ever.
     epochs: int
+    #: Runs the checker. Allocators keep freed memory for each thread, so the many threads that
+    #: wait on the source leave the making of rows to a few.
+    decoders: Executor = field(
+        default_factory=lambda: ThreadPoolExecutor(
+            min(os.cpu_count() or 1, _MAX_DECODERS), "easyrec-stream-decode"
+        )
+    )
 
 
 class Feed:
@@ -118,7 +128,8 @@ class Feed:
         self._had_rows = True
         self.rows_read += size
         places = sequences + self.epoch * EPOCH_STRIDE
-        checked = self._context.checker.check(chunk, places, times, self._place())
+        check = self._context.checker.check
+        checked = self._context.decoders.submit(check, chunk, places, times, self._place()).result()
         if size < len(sequences):
             checked = replace(checked.split(size)[0], next_sequence=self._place())
         return checked

@@ -87,6 +87,7 @@ class Fetcher:
             thread.join(None if deadline is None else max(deadline - time.monotonic(), 0))
         with self._lock:
             if not any(thread.is_alive() for thread in self._threads):
+                self._context.decoders.shutdown()
                 for feed in self.feeds:
                     feed.close()
 

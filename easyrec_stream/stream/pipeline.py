@@ -22,8 +22,9 @@ from easyrec_stream.stream.starts import Planner
 
 log = logging.getLogger(__name__)
 
-# Shares of buffer_size_mb. A window exists three times over while it is shuffled.
-_FETCH_SHARE = 0.4
+# Shares of buffer_size_mb. A window exists three times over while it is shuffled, and the
+# allocator needs some slack.
+_FETCH_SHARE = 0.25
 _WINDOW_SHARE = 0.2
 
 

@@ -15,6 +15,8 @@ import pyarrow.compute as pc
 from easyrec_stream.stream.arrays import from_numpy
 from easyrec_stream.stream.chunk import Int64s
 
+_LARGE_BYTES = 16 << 20
+
 
 class Window:
     def __init__(self, batch_size: int, rng: np.random.Generator | None) -> None:
@@ -42,7 +44,7 @@ class Window:
         """Turns the oldest `size` rows into batches."""
         table = pa.concat_tables(self._tables) if len(self._tables) > 1 else self._tables[0]
         tags = np.concatenate(self._tags, axis=1) if len(self._tags) > 1 else self._tags[0]
-        left = self.rows - size
+        left, large = self.rows - size, self.nbytes > _LARGE_BYTES
         self._tables, self._tags = ([table.slice(size)], [tags[:, size:]]) if left else ([], [])
         self.nbytes *= left / self.rows
         self.rows = left
@@ -54,6 +56,9 @@ class Window:
                 pc.take(table, from_numpy(order), boundscheck=False),
                 tags.take(order, axis=1),
             )
+        if large:
+            # The allocator would keep each of the window's copies for a while.
+            pa.default_memory_pool().release_unused()
         for start in range(0, size, self._batch_size):
             stop = min(start + self._batch_size, size)
             self.ready.append((table.slice(start, stop - start), tags[:, start:stop]))

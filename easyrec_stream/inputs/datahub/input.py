@@ -36,7 +36,7 @@ class DataHubInput(Input):
             for name in dict.fromkeys(self.columns)
         ]
         self._datahub = Topic(self.source, wanted)
-        self._join_bytes = min(data.buffer_size_mb / 200, 1.5) * 2**20
+        self._join_bytes = 0.0
 
     @property
     def topic(self) -> str:
@@ -45,6 +45,9 @@ class DataHubInput(Input):
     def list_shards(self) -> Sequence[Shard]:
         shards = self._datahub.shards()
         self.retention_secs = self._datahub.layout.description.retention_secs
+        # A shard's iterator keeps its last pages in several forms, so many shards join fewer.
+        own = max(len(shards) / self.task_num, 1)
+        self._join_bytes = min(self.config.data_config.buffer_size_mb / 40 / own, 1.5) * 2**20
         return shards
 
     def locate(self, shard: Shard, start: Start) -> int:
