@@ -76,6 +76,7 @@ class Fetcher:
     def stop(self) -> None:
         self._stopped.set()
         self._list_now.set()
+        self._context.decoders.shutdown(wait=False)
         with self._lock:
             self._has_work.notify_all()
             self._has_chunks.notify_all()
