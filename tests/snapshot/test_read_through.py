@@ -1,8 +1,12 @@
+import re
+import subprocess
+import sys
 import threading
 
 import pytest
 
 import easyrec_stream as es
+from easyrec_stream.cli import main
 from easyrec_stream.localhub import LocalHub
 from tests.support.files import config_for, numbered, read, tuples, write
 from tests.support.snapshots import FIRST_MS, Topic, age_marks, replay
@@ -141,3 +145,37 @@ def test_a_changed_file_is_not_served_from_its_old_snapshot(tmp_path):
         write("CSVInput", tmp_path / "a.csv", numbered(0, size))
         assert read(config)[0] == read(config)[0] == numbered(0, size)
     assert len(list(tmp_path.glob("kept/*/_manifest.json"))) == 2
+
+
+def test_an_iteration_that_a_seek_ended_does_not_complete_it(topic):
+    with es.Input.from_config(through(topic)) as source:
+        start, ended = source.offset, source.batches()
+        next(ended)
+        source.seek(start)
+        rows = tuples(next(source.batches()).table)
+        assert not list(ended)
+        assert not complete(topic)
+        assert sorted(rows + rest(source)) == sorted(topic.rows)
+    assert replay(topic.folder / "kept") == topic.rows
+
+
+def test_an_iteration_that_the_interpreters_exit_ended_does_not_complete_it(topic):
+    # The handler stands for a thread that is still drawing batches, as tf.data's do.
+    code = """import atexit, sys
+atexit.register(lambda: list(batches))
+import easyrec_stream as es
+batches = es.Input.from_config(es.parse_config(sys.argv[1])).batches()
+next(batches)"""
+    subprocess.run([sys.executable, "-c", code, str(through(topic))], check=True, timeout=240)
+    assert not [path for path in topic.folder.rglob("*") if path.is_file()]
+
+
+def test_the_command_that_the_warning_names_makes_the_snapshot(topic, hub, caplog):
+    config = through(topic, "max_records: 100")
+    read(config)
+    (topic.folder / "job.config").write_text(str(config))
+    command = re.search("`easyrec-stream (.*)`", caplog.text)[1]
+    assert main(command.replace("CONFIG", str(topic.folder / "job.config")).split()) == 0
+    requests = hub.requests.total()
+    assert read(config)[0] == topic.rows[:100]
+    assert hub.requests.total() == requests

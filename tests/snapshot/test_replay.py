@@ -1,11 +1,13 @@
+import itertools
 import os
 
 import pytest
 
 import easyrec_stream as es
 from easyrec_stream.cli import main
+from easyrec_stream.inputs.snapshot.saving import write_snapshot
 from easyrec_stream.testing import check_contract
-from tests.support.files import read, tuples
+from tests.support.files import config_for, read, tuples, write
 from tests.support.snapshots import FIRST_MS, replay, replay_config
 
 BUFFER = "snapshot { order: BUFFER_SHUFFLE } shuffle_buffer_size: 128"
@@ -151,3 +153,35 @@ def test_going_live_is_refused_where_it_would_leave_a_gap(topic, snapshot, hub, 
     topic.snapshot()
     with pytest.raises(es.StreamError, match="an earlier snapshot"):
         resumed(topic.config(), offset)
+
+
+def test_a_snapshot_that_is_written_anew_between_epochs_stops_the_read(topic):
+    folder = topic.snapshot()
+    with es.Input.from_config(replay_config(folder, "num_epochs: 0")) as source:
+        batches = source.batches()
+        next(batches)
+        other = topic.snapshot(name="other", settings='filter: "id > 5"')
+        (other / "part-00000.parquet").replace(folder / "part-00000.parquet")
+        with pytest.raises(es.StreamError, match=r"part-00000\.parquet' is damaged"):
+            list(itertools.islice(batches, 1000))
+
+
+def test_a_default_that_can_no_longer_apply_is_named(snapshot, caplog):
+    config = replay_config(snapshot)
+    config.data_config.input_fields[3].default_val = "0.0"
+    read(config)
+    assert not caplog.text
+    config.data_config.input_fields[3].default_val = "-1"
+    read(config)
+    assert "default_val of 'price' has no effect" in caplog.text
+
+
+def test_lists_that_were_joined_with_another_separator_are_named(tmp_path, caplog):
+    tags = """feature_configs { input_names: "user_id" feature_type: TagFeature separator: ";"
+        hash_bucket_size: 9 embedding_dim: 2 }"""
+    path = write("ParquetInput", tmp_path / "a", [(1, ["a", "b"], 2.0)])
+    for name, features in ("same", tags), ("other", ""):
+        assert not caplog.text
+        write_snapshot(config_for(path, kind="ParquetInput", rest=features), tmp_path / name)
+        read(config_for(tmp_path / name, kind="SnapshotInput", rest=tags))
+    assert "lists in 'user_id' were joined with ['|']" in caplog.text

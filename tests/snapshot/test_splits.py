@@ -1,3 +1,5 @@
+import itertools
+
 import duckdb
 import pytest
 
@@ -98,3 +100,15 @@ def test_movielens_from_a_topic_to_five_folds(tmp_path):
     assert sorted(row for part in parts for row in part) == expected
     rates = [sum(row[0] for row in part) / len(part) for part in parts]
     assert max(rates) - min(rates) < 0.005 * min(rates)
+
+
+def test_a_split_that_is_made_anew_between_epochs_stops_the_read(snapshot):
+    assert main(["split", str(snapshot)]) == 0
+    config = replay_config(snapshot, "num_epochs: 0 snapshot { eval_folds: 0 }")
+    with es.Input.from_config(config) as source:
+        batches = source.batches()
+        next(batches)
+        (snapshot / "_splits/default.json").unlink()
+        assert main(["split", str(snapshot), "--seed", "1"]) == 0
+        with pytest.raises(es.StreamError, match=r"default\.folds' is damaged"):
+            list(itertools.islice(batches, 1000))

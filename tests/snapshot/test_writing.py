@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -165,3 +166,45 @@ def test_the_sample_of_version_1_is_read_and_a_newer_version_is_refused(tmp_path
     (folder / "_manifest.json").write_text(json.dumps(manifest(folder) | {"version": 2}))
     with pytest.raises(es.StreamError, match=r"version 2.*Upgrade"):
         replay(folder)
+
+
+def test_the_fingerprint_follows_list_separators_only_where_there_are_lists(tmp_path):
+    def fingerprints(path, kind, source=""):
+        found = set()
+        for separator in ",;":
+            tags = f"""feature_configs {{ input_names: "user_id" feature_type: TagFeature
+                separator: "{separator}" hash_bucket_size: 9 embedding_dim: 2 }}"""
+            with es.Input.from_config(config_for(path, kind=kind, rest=source + tags)) as reader:
+                found.add(fingerprint_of(recipe_of(reader)))
+        return len(found)
+
+    for kind, count in ("CSVInput", 1), ("ParquetInput", 2):
+        assert fingerprints(write(kind, tmp_path / kind, numbered(0, 1)), kind) == count
+    for values, count in ("DELIMITED", 1), ("JSON", 2), ("ARROW", 2):
+        source = f'kafka_train_input {{ server: "127.0.0.1:1" topic: "t" value_format: {values} }}'
+        assert fingerprints(None, "KafkaInput", source) == count
+
+
+def test_a_random_sample_of_a_snapshot_can_be_kept(topic, snapshot, tmp_path):
+    config = replay_config(snapshot, "snapshot { order: GLOBAL_SHUFFLE } max_records: 50")
+    write_snapshot(config, tmp_path / "sample")
+    rows = replay(tmp_path / "sample")
+    assert len(set(rows) & set(topic.rows)) == 50
+    assert rows != topic.rows[:50]
+
+
+def test_what_a_writer_killed_after_the_manifest_left_is_removed(topic):
+    assert killed_at(topic.command(), "shutil.rmtree", "_pending") == -signal.SIGKILL
+    assert not (topic.snapshot() / "_pending").exists()
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_bytes(b"")])
+def test_a_finished_workers_lost_rows_are_read_again(topic, capsys, harm):
+    folder = topic.snapshot("--task-num", 2)
+    harm(next(folder.glob("_pending/*.runs")))
+    assert main(topic.command("--task-num", 2, "--task-index", 1)) == 1
+    assert f"Delete {str(folder / '_pending')!r}" in capsys.readouterr().err
+    shutil.rmtree(folder / "_pending")
+    for index in range(2):
+        topic.snapshot("--task-num", 2, "--task-index", index)
+    assert replay(folder) == topic.rows

@@ -1,6 +1,7 @@
 """Replays a snapshot. A shard is a stretch of its rows in the chosen order."""
 
 import copy
+import logging
 import math
 import tempfile
 import threading
@@ -15,6 +16,7 @@ from easyrec_stream.expression import parse
 from easyrec_stream.expression.syntax import IsNull, walk
 from easyrec_stream.inputs.base import Input
 from easyrec_stream.inputs.snapshot import positions, store
+from easyrec_stream.inputs.snapshot.recipe import differences
 from easyrec_stream.inputs.snapshot.sorting import Run, Sorter, merged
 from easyrec_stream.inputs.snapshot.splits import Split
 from easyrec_stream.protos.dataset_pb2 import SnapshotConfig
@@ -22,6 +24,8 @@ from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.stream.arrays import contiguous
 from easyrec_stream.stream.chunk import Chunk, Int64s, Shard, Start
 from easyrec_stream.stream.filters import stable_hash
+
+log = logging.getLogger(__name__)
 
 # Saved positions depend on these two.
 _USUAL_SHARDS = 16
@@ -48,6 +52,8 @@ class SnapshotInput(Input):
         super().__init__(config, *args, **kwargs)
         self._snapshot = store.Snapshot(self.source)
         data.filter[:] = [text for text in data.filter if self._still_applies(text)]
+        for difference in differences(self._snapshot.manifest["recipe"], config, self.mode):
+            log.warning("%s", difference)
         wanted = [name for name in self.columns if name not in self.optional_columns]
         wanted += [name for name in self.optional_columns if name in self._snapshot.columns]
         self._names = [self._snapshot.column(name, "data_config.input_fields") for name in wanted]

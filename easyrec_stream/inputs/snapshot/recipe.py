@@ -1,22 +1,28 @@
 """The settings that determine an input's rows. Their digest is a snapshot's fingerprint."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
+import pyarrow as pa
 from google.protobuf import text_format
 
-from easyrec_stream.config.fields import input_fields
+from easyrec_stream.config.fields import feature_configs, input_fields
 from easyrec_stream.config.secrets import redacted_text
 from easyrec_stream.config.times import parse_time
 from easyrec_stream.errors import ConfigError
 from easyrec_stream.inputs.base import Input
 from easyrec_stream.inputs.snapshot.store import digest
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
+from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
+from easyrec_stream.protos.source_pb2 import KafkaServer
 from easyrec_stream.stream.schema import Schema
+from easyrec_stream.stream.values import convert
 
 _OF_DATA = """label_fields sample_weight feature_fields separator filter filter_minus_1024
     with_header file_encoding decimal_separator input_class max_records rename_columns"""
 _OF_SOURCE = "endpoint region server offset_info offset_time end_time value_format"
+_USUAL = ["|"]
 _SECRET_OPTION = re.compile(r"(?i)secret|passw|passphrase|token|credential|key")
 
 
@@ -36,10 +42,11 @@ def recipe_of(source: Input) -> dict[str, Any]:
         [field.input_name, DatasetConfig.FieldType.Name(field.input_type), field.default_val]
         for field in input_fields(data)
     ]
+    if _may_hold_lists(source):
+        fields = Schema(source.config, source.mode).fields
+        recipe["list_separators"] = {f.name: f.separators for f in fields if f.separators != _USUAL}
     if isinstance(source.source, str):
         recipe["files"] = digest([[shard.id, shard.fingerprint] for shard in source.list_shards()])
-        fields = Schema(source.config, source.mode).fields
-        recipe["list_separators"] = {f.name: f.separators for f in fields if f.separators != ["|"]}
         return recipe
     recipe |= _given(
         text_format.Parse(redacted_text(source.source), type(source.source)()), _OF_SOURCE
@@ -58,6 +65,40 @@ def recipe_of(source: Input) -> dict[str, Any]:
 
 def fingerprint_of(recipe: dict[str, Any]) -> str:
     return digest(recipe)[:16]
+
+
+def differences(recipe: dict[str, Any], config: EasyRecConfig, mode: str) -> Iterator[str]:
+    """The settings of a replay that come too late for the rows of this recipe."""
+    written = {name.lower(): (kind, default) for name, kind, default in recipe["input_fields"]}
+    joins = {name.lower(): each for name, each in recipe.get("list_separators", {}).items()}
+    used = {name for feature in feature_configs(config) for name in feature.input_names}
+    for field in Schema(config, mode).fields:
+        if (name := field.name.lower()) not in written:
+            continue
+        kind, default = written[name]
+        default = default or ("" if kind == "STRING" else "0")
+        filled = convert(pa.array([default]), field.type)[0][0].as_py()
+        if field.has_default and repr(filled) != repr(field.default):  # NaN differs from itself.
+            yield (
+                f"The default_val of {field.name!r} has no effect: the snapshot's rows have "
+                f"{default!r} filled in already."
+            )
+        joined = joins.get(name, _USUAL)
+        is_split = "list_separators" in recipe and kind == "STRING" and field.name in used
+        if is_split and joined != field.separators:
+            yield (
+                f"Any lists in {field.name!r} were joined with {joined} for the snapshot, but "
+                f"this config splits it at {field.separators}."
+            )
+
+
+def _may_hold_lists(source: Input) -> bool:
+    """Lists are joined with their feature's separator, which then determines the rows."""
+    data = source.config.data_config
+    kind = data.input_class or DatasetConfig.InputType.Name(data.input_type)
+    if isinstance(source.source, KafkaServer):
+        return source.source.value_format != KafkaServer.DELIMITED
+    return not kind.startswith(("CSVInput", "DataHubInput", "SnapshotInput"))
 
 
 def _given(message: Any, names: str) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import shlex
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from easyrec_stream.inputs.snapshot import store
 from easyrec_stream.inputs.snapshot.input import SnapshotInput
 from easyrec_stream.inputs.snapshot.marks import PendingError
 from easyrec_stream.inputs.snapshot.recipe import fingerprint_of, recipe_of, require_bound
-from easyrec_stream.inputs.snapshot.writer import Writer
+from easyrec_stream.inputs.snapshot.writer import Writer, remove_pending
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.stream.batch import Batch
@@ -51,7 +52,9 @@ def write_snapshot(
                     return None
             finally:
                 writer.close()
-        return _matching(folder, recipe)
+        snapshot = _matching(folder, recipe)
+        remove_pending(folder)  # A writer may have been killed just after the manifest.
+        return snapshot
 
 
 class ReadThrough(Input):
@@ -102,10 +105,16 @@ class ReadThrough(Input):
 
     def batches(self, idle_secs: float | None = None) -> Iterator[Batch]:
         self._begin()
-        self._pipeline = self._active._open()
-        for batch in self._active.batches(idle_secs):
+        active = self._active
+        self._pipeline = pipeline = active._open()
+
+        def is_current() -> bool:
+            """A seek or a close, as at the interpreter's exit, ends an iteration early."""
+            return active._pipeline is pipeline and not (active._closed or self._closed)
+
+        for batch in active.batches(idle_secs):
             with self._saving:
-                if self._writer:
+                if self._writer and is_current():
                     writer, self._writer = self._writer, None
                     try:
                         writer.add(batch)
@@ -114,7 +123,11 @@ class ReadThrough(Input):
                         raise
                     self._writer = writer
             yield batch
-        self._finish()
+        with self._saving:
+            if self._writer and is_current():
+                self._finish(self._writer)
+            elif self._live._closed:
+                self._give_up()
 
     def close(self) -> None:
         self._closed = True
@@ -124,12 +137,14 @@ class ReadThrough(Input):
 
     def _seek(self, offset: str | bytes, where: str) -> None:
         topics = {getattr(saved, "topic", None) for saved in parse_saved(offset, where).values()}
-        if self._active is not self._live and topics - {self._active.topic}:
-            self._active.close()
-            self._active = self._live
-        self._active._seek(offset, where)
-        self._give_up()
-        self._restored, self._pipeline, self._decided = self._active._restored, None, False
+        # Under the lock, so that another thread's iteration does not take this for the end.
+        with self._saving:
+            if self._active is not self._live and topics - {self._active.topic}:
+                self._active.close()
+                self._active = self._live
+            self._active._seek(offset, where)
+            self._give_up()
+            self._restored, self._pipeline, self._decided = self._active._restored, None, False
 
     def _is_at_start(self) -> bool:
         """A restored position may still be the configured start: trainers pin it at step 0."""
@@ -171,10 +186,13 @@ class ReadThrough(Input):
                 return
             repeats = self._live.repeatable and self.mode == "train" and data.num_epochs != 1
             if data.max_records or repeats:
+                command = ["easyrec-stream", "snapshot", "CONFIG", str(self._folder)]
+                command += ["--mode", self.mode] * (self.mode != "train")
+                command += ["--data_config.max_records=0"] * bool(data.max_records)
                 log.warning(
-                    "With %s no snapshot is saved. `easyrec-stream snapshot CONFIG %s` makes one.",
+                    "With %s no snapshot is saved. `%s` makes one.",
                     "max_records" if data.max_records else "num_epochs other than 1",
-                    self._folder,
+                    shlex.join(command),
                 )
                 return
             writer = Writer(self._live, self._recipe, self._folder)
@@ -189,20 +207,17 @@ class ReadThrough(Input):
                 if not self._writer:
                     writer.close()
 
-    def _finish(self) -> None:
-        with self._saving:
-            if not self._writer or self._closed:
-                return
-            try:
-                end = self._live.offset
-                if self.config.data_config.drop_remainder and self._start:
-                    end = self._save_remainder(self._writer, end)
-                if self._writer.finish(self._start, end):
-                    log.info("The snapshot %s is complete.", self._folder)
-            except PendingError as error:
-                log.warning("%s", error)
-            finally:
-                self._give_up()
+    def _finish(self, writer: Writer) -> None:
+        try:
+            end = self._live.offset
+            if self.config.data_config.drop_remainder and self._start:
+                end = self._save_remainder(writer, end)
+            if writer.finish(self._start, end):
+                log.info("The snapshot %s is complete.", self._folder)
+        except PendingError as error:
+            log.warning("%s", error)
+        finally:
+            self._give_up()
 
     def _save_remainder(self, writer: Writer, offset: str) -> str:
         """The rows that filled no batch belong in the snapshot all the same."""
@@ -214,13 +229,15 @@ class ReadThrough(Input):
 
 
 def _plain(config: EasyRecConfig) -> EasyRecConfig:
-    """Each row once, in order, from the source itself."""
+    """Each row once, from the source itself."""
     plain = copy.deepcopy(config)
     plain.data_config.MergeFrom(
         DatasetConfig(shuffle=False, num_epochs=1, drop_remainder=False, batch_size=_BATCH_ROWS)
     )
     plain.data_config.ClearField("eval_batch_size")
     plain.data_config.snapshot.ClearField("path")
+    if plain.data_config.snapshot.HasField("order"):
+        plain.data_config.ClearField("shuffle")  # A replay's order decides it.
     return plain
 
 

@@ -38,13 +38,13 @@ class Split:
         self.document = store.read_document(path)
         #: The number of rows in each fold.
         self.sizes: list[int] = self.document["rows"]
-        self._folds = path.with_suffix(".folds")
+        self._snapshot, self._folds = snapshot, path.with_suffix(".folds")
         if self.document["snapshot"] != snapshot.id:
             raise store.damaged(path, "it belongs to another snapshot")
-        if not self._folds.is_file() or store.sha256(self._folds) != self.document["sha256"]:
-            raise store.damaged(self._folds, "it is missing, or its checksum is wrong")
+        snapshot.verify(self._folds, self.document["sha256"])
 
     def folds(self, start: int, count: int) -> npt.NDArray[np.uint8]:
+        self._snapshot.verify(self._folds, self.document["sha256"])
         return np.fromfile(self._folds, np.uint8, count, offset=start)
 
 

@@ -37,7 +37,7 @@ class Snapshot:
         self.id: str = self.manifest["checksum"][:16]
         self.rows: int = self.manifest["counts"]["rows"]
         self.columns: list[str] = [column["name"] for column in self.manifest["schema"]]
-        self._verified: set[str] = set()
+        self._verified: dict[Path, tuple[int, int, int]] = {}
         self._verifying = threading.Lock()
 
     def column(self, name: str, setting: str) -> str:
@@ -59,6 +59,17 @@ class Snapshot:
             if (size := path.stat().st_size) != entry["bytes"]:
                 raise damaged(path, f"it has {size:,} bytes, not {entry['bytes']:,}")
 
+    def verify(self, path: Path, checksum: str) -> None:
+        """Reads the file once, and again if it has been replaced or written to since."""
+        with self._verifying:
+            if not path.is_file():
+                raise damaged(path, "it is missing")
+            status = path.stat()
+            stamp = status.st_ino, status.st_size, status.st_mtime_ns
+            if self._verified.get(path) != stamp and sha256(path) != checksum:
+                raise damaged(path, "its checksum is wrong")
+            self._verified[path] = stamp
+
     def tables(self, columns: Sequence[str], start: int, stop: int) -> Iterator[pa.Table]:
         """The rows from `start` up to `stop`, as recorded."""
         row = 0
@@ -72,10 +83,7 @@ class Snapshot:
     ) -> Iterator[pa.Table]:
         path, row = self.folder / entry["file"], 0
         try:
-            with self._verifying:
-                if entry["file"] not in self._verified and sha256(path) != entry["sha256"]:
-                    raise damaged(path, "its checksum is wrong")
-                self._verified.add(entry["file"])
+            self.verify(path, entry["sha256"])
             with open_parquet(str(path)) as file:
                 for group in range(file.metadata.num_row_groups):
                     end = row + file.metadata.row_group(group).num_rows

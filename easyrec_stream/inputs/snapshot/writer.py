@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from easyrec_stream.errors import ConfigError, StreamError
+from easyrec_stream.errors import ConfigError, SourceError, StreamError
 from easyrec_stream.inputs.base import Input
 from easyrec_stream.inputs.snapshot import store
 from easyrec_stream.inputs.snapshot.marks import Mark, PendingError, require_expired
@@ -105,7 +105,7 @@ class Writer:
             if not store.is_complete(self._folder):
                 self._publish(mark)
             self.close()
-            shutil.rmtree(self._pending, ignore_errors=True)
+            remove_pending(self._folder)
             return True
 
     def close(self) -> None:
@@ -121,15 +121,27 @@ class Writer:
         self._cleanup.callback(mark.release)
         return mark
 
+    def _merge(self, mark: Mark) -> tuple[list[dict[str, Any]], Run]:
+        """The receipts, and all the rows that they stand for."""
+        runs, folder = [], str(self._pending)
+        try:
+            receipts = [store.read_document(path) for path in self._receipts]
+            for receipt in receipts:
+                file: IO[bytes] = self._cleanup.enter_context(
+                    (self._pending / receipt["file"]).open("rb")
+                )
+                runs += [Run(file, [Block(*block) for block in run]) for run in receipt["runs"]]
+            return receipts, merged(runs, _recorded_order, self._memory_bytes, folder, mark.check)
+        except (FileNotFoundError, SourceError) as error:
+            mark.check()
+            # Running again would not help: a worker with a receipt does not read again.
+            raise SourceError(
+                f"Rows that a worker had saved are missing or damaged ({error}). "
+                f"Delete {folder!r}, and run all the workers again."
+            ) from error
+
     def _publish(self, mark: Mark) -> None:
-        receipts = [store.read_document(path) for path in self._receipts]
-        runs = []
-        for receipt in receipts:
-            file: IO[bytes] = self._cleanup.enter_context(
-                (self._pending / receipt["file"]).open("rb")
-            )
-            runs += [Run(file, [Block(*block) for block in run]) for run in receipt["runs"]]
-        whole = merged(runs, _recorded_order, self._memory_bytes, str(self._pending), mark.check)
+        receipts, whole = self._merge(mark)
         self._cleanup.enter_context(whole.file)
         drafts = self._pending / mark.token
         drafts.mkdir()
@@ -177,6 +189,10 @@ class Writer:
                 f"The snapshot {str(self._folder)!r} cannot be written: {error.strerror or error}. "
                 "Mend that and run again; nothing incomplete will be read."
             ) from error
+
+
+def remove_pending(folder: Path) -> None:
+    shutil.rmtree(folder / store.PENDING, ignore_errors=True)
 
 
 def _recorded_order(table: pa.Table) -> Sequence[pa.ChunkedArray]:
