@@ -88,10 +88,11 @@ def test_an_unknown_setting_is_named(silent_server):
         read_all(silent_server, "any", 'config_topic: "fetch.max.byte=1"')
 
 
-def test_settings_that_would_break_the_promise_are_not_used(broker, topic, caplog):
+@pytest.mark.parametrize("prefix", ["", "topic."])
+def test_settings_that_would_break_the_promise_are_not_used(broker, topic, caplog, prefix):
     broker.put(topic, lines(range(4)))
     broker.expire(topic, 2)
-    settings = "config_topic: 'auto.offset.reset=latest' offset_info: '{\"0\": 0}'"
+    settings = f"config_topic: '{prefix}auto.offset.reset=latest' offset_info: '{{\"0\": 0}}'"
     with pytest.raises(es.ExpiredError):
         read_all(broker, topic, settings)
     assert "auto.offset.reset is not used" in caplog.text

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import easyrec_stream as es
 from easyrec_stream.cli import main
-from easyrec_stream.errors import BadRecordError, ConfigError, SourceError
+from easyrec_stream.errors import BadRecordError, SourceError
 from easyrec_stream.inputs.kafka.arrow_values import ArrowValues
 from easyrec_stream.inputs.kafka.json_values import JsonValues
 from easyrec_stream.inputs.kafka.writer import KafkaWriter
@@ -146,10 +146,62 @@ def test_arrow_columns_are_matched_by_name(broker, topic):
     assert tally(offset, "filtered") == {"tombstone": 1, "empty message": 1}
 
 
-def test_a_missing_arrow_column_is_named(broker, topic):
+def test_a_missing_arrow_column_is_named(broker, topic, caplog):
     broker.put(topic, [arrow_value({"label": [1], "id": [1], "txt": ["a"]})])
-    with pytest.raises(ConfigError, match=r"no column 'text'\. Did you mean 'txt'"):
-        rows_of(broker, topic, "ARROW")
+    with pytest.raises(BadRecordError, match="no column text"):
+        rows_of(broker, topic, "ARROW", data="")
+    assert "no column 'text'. Did you mean 'txt'" in caplog.text
+
+
+def test_a_restart_at_arrow_messages_that_do_not_fit_can_get_past_them(broker, topic):
+    broker.put(topic, [arrow_value({"label": [1], "id": [1]})] * 40 + [arrow_ids([7])])
+    rows, offset = rows_of(broker, topic, "ARROW")
+    assert (rows, tally(offset, "rejected")) == ([(7, "x")], {"no column text": 40})
+
+
+def arrow_fates(*values):
+    """Each row's id, or why it was dropped."""
+    schema, fates = Schema(PLAIN, "train"), []
+    for chunk in ArrowValues(schema, "any")(list(values)):
+        checked = Checker(PLAIN, "train", schema, "any", False).check(
+            chunk, np.asarray(chunk.sequences), None, 0
+        )
+        pairs = zip(checked.codes, checked.table["id"].to_pylist(), strict=True)
+        fates += [checked.verdicts[code - 1].reason if code else id for code, id in pairs]
+    return fates
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array([{"a": 1}]),
+        pa.array([[{"a": 1}]]),
+        pa.array([[[1]]]),
+        pa.array([[1]], pa.list_view(pa.int64())),
+        pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int64())),
+        pa.array([(1, 2, 3)], pa.month_day_nano_interval()),
+        pa.array([1], pa.timestamp("s", "Mars/Base")),
+        pa.DictionaryArray.from_arrays([0], pa.array([[1]])),
+        pa.RunEndEncodedArray.from_arrays([1], [5]),
+    ],
+    ids=lambda column: str(column.type),
+)
+def test_an_arrow_column_that_no_field_can_take_costs_its_message(column, caplog):
+    bad = arrow_value({"label": [1], "id": [2], "text": column})
+    spare = arrow_value({"label": [1], "id": [3], "text": ["a"], "other": column})
+    fates = arrow_fates(bad, arrow_ids([1]), bad, spare)
+    assert fates == ["wrong type of column text", 1, "wrong type of column text", 3]
+    assert caplog.text.count(f"holds {column.type}") == 1
+
+
+def test_rows_that_python_cannot_hold_are_rejected_like_others():
+    far = arrow_value({"label": [1, 1], "when": pa.array([0, 2**62], pa.timestamp("s"))})
+    assert arrow_fates(arrow_ids([1]), far) == [1, "no column id", "no column id"]
+
+
+def test_rows_after_the_end_of_an_arrow_stream_are_not_passed_over():
+    fates = arrow_fates(arrow_ids([1]) + arrow_ids([2]), arrow_ids([3]) + bytes(9))
+    assert fates == ["not valid Arrow IPC", 3]
 
 
 def test_an_arrow_column_dropped_upstream_stops_the_job(broker, topic):

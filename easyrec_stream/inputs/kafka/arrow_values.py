@@ -1,5 +1,6 @@
 """Values that are Arrow IPC streams or files, each with any number of rows."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -9,8 +10,12 @@ import pyarrow as pa
 
 from easyrec_stream.errors import ConfigError
 from easyrec_stream.inputs.kafka.formats import TOMBSTONE
+from easyrec_stream.stream.arrays import contiguous
 from easyrec_stream.stream.chunk import Chunk, Fault
-from easyrec_stream.stream.schema import Schema
+from easyrec_stream.stream.schema import Field, Schema
+from easyrec_stream.stream.values import convert, distrusted, is_list, join_lists
+
+log = logging.getLogger(__name__)
 
 _BYTES = {pa.string().id: pa.binary(), pa.large_string().id: pa.large_binary()}
 
@@ -26,47 +31,59 @@ class _Part(NamedTuple):
     rule: str | None = None
 
 
+class _MisfitError(Exception):
+    """Holds the reason to reject a message's rows for, and the advice."""
+
+
 class ArrowValues:
     def __init__(self, schema: Schema, topic: str) -> None:
         self._schema = schema
         self._topic = topic
-        self._matched: tuple[list[str], dict[str, int]] | None = None
+        self._matched: tuple[pa.Schema, dict[str, int]] | None = None
+        self._explained: set[str] = set()
 
     def __call__(self, values: list[bytes | None]) -> Iterator[Chunk]:
-        misfits: list[ConfigError] = []
-        parts = [self._part(place, value, misfits) for place, value in enumerate(values)]
-        if misfits and self._matched is None:
-            raise misfits[0]
+        parts = [self._part(place, value) for place, value in enumerate(values)]
         for _, alike in groupby(parts, lambda part: part.table.schema):
             yield _chunk(list(alike))
 
-    def _part(self, place: int, value: bytes | None, misfits: list[ConfigError]) -> _Part:
+    def _part(self, place: int, value: bytes | None) -> _Part:
         if value is None:
             return _Part(place, self._blank(1), rule=TOMBSTONE)
-        try:
-            opener = pa.ipc.open_file if value.startswith(b"ARROW1") else pa.ipc.open_stream
-            table = opener(value).read_all()
-            table.validate()
-            names = table.column_names
-            table = pa.table([_text_as_bytes(column) for column in table.columns], names)
-            table.validate(full=True)
-        except (pa.ArrowException, OSError, UnicodeDecodeError):
+        if (table := _parse(value)) is None:
             return _Part(place, self._blank(1), [Fault("not valid Arrow IPC", value)])
         if not len(table):
             return _Part(place, self._blank(1), rule="empty message")
         matched = self._matched
         try:
-            if matched is None or matched[0] != names:
-                matched = self._matched = names, self._schema.match(names, self._topic)
-        except ConfigError as error:
-            # Once other messages have fitted, stopping would leave the job stuck at this one.
-            # Its rows count one by one, so that max_bad_record_ratio still stops a lasting change.
-            misfits.append(error)
-            reason = self._misfit(names)
-            faults = [Fault(reason, repr(row).encode()) for row in table.to_pylist()]
+            if matched is None or matched[0] != table.schema:
+                matched = self._matched = table.schema, self._match(table)
+        except _MisfitError as error:
+            # Stopping would leave the job stuck at this message, after every restart too. Its
+            # rows count one by one, so that max_bad_record_ratio still stops a lasting change.
+            reason, advice = error.args
+            if reason not in self._explained:
+                self._explained.add(reason)
+                log.warning("Rejecting the rows of some messages: %s", advice)
+            faults = [Fault(reason, content) for content in _contents(table, value)]
             return _Part(place, self._blank(len(table)), faults)
         columns = {name: _plain(table.column(at)) for name, at in matched[1].items()}
         return _Part(place, pa.table(columns))
+
+    def _match(self, table: pa.Table) -> dict[str, int]:
+        try:
+            places = self._schema.match(table.column_names, self._topic)
+        except ConfigError as error:
+            raise _MisfitError(self._misfit(table.column_names), str(error)) from None
+        plain = {field.name: field for field in self._schema.plain}
+        for name, at in places.items():
+            if not _fits(table.column(at), plain.get(name)):
+                raise _MisfitError(
+                    f"wrong type of column {name}",
+                    f"Column {name!r} of {self._topic} holds {table.column(at).type}, which its "
+                    "input field cannot take. A list of lists needs a feature with seq_multi_sep.",
+                )
+        return places
 
     def _misfit(self, names: list[str]) -> str:
         present = {name.strip().lower() for name in names}
@@ -78,6 +95,48 @@ class ArrowValues:
 
     def _blank(self, rows: int) -> pa.Table:
         return pa.table(dict.fromkeys(self._schema.columns, pa.nulls(rows)))
+
+
+def _parse(value: bytes) -> pa.Table | None:
+    try:
+        if value.startswith(b"ARROW1"):
+            table = pa.ipc.open_file(value).read_all()
+        else:
+            source = pa.BufferReader(value)
+            table = pa.ipc.open_stream(source).read_all()
+            if value[source.tell() :].strip(b"\0"):
+                return None  # Such as a second stream, whose rows would go uncounted.
+        table.validate()
+        table = pa.table([_text_as_bytes(column) for column in table.columns], table.column_names)
+        table.validate(full=True)
+    except (pa.ArrowException, OSError, UnicodeDecodeError):
+        return None
+    return table
+
+
+def _fits(column: pa.ChunkedArray, field: Field | None) -> bool:
+    """Whether decoding takes the column's type. One of feature_fields has no field, and is text."""
+    separators, kind = (field.separators, field.type) if field else ([], pa.string())
+    try:
+        values = distrusted(contiguous(_plain(column[:1])))
+        inner, depth = values.type, 0
+        while is_list(inner):
+            inner, depth = inner.value_type, depth + 1
+        if pa.types.is_nested(inner) or depth > len(separators):
+            return False
+        convert(join_lists(values, separators)[0] if depth else values, kind)
+    except pa.ArrowException:
+        return False
+    return True
+
+
+def _contents(table: pa.Table, value: bytes) -> list[bytes]:
+    """What to keep of each rejected row."""
+    try:
+        return [repr(row).encode() for row in table.to_pylist()]
+    except (ValueError, OverflowError, KeyError, pa.ArrowException):
+        # Python has no form for some value, such as a date in year 10000.
+        return [value, *[b"(in the message of this record's first row)"] * (len(table) - 1)]
 
 
 def _text_as_bytes(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -54,7 +54,9 @@ class Settings:
             key, equals, value = text.partition("=")
             if not equals:
                 raise ConfigError("Entries of config_global and config_topic are 'key=value'.")
-            self._given[key.strip()] = value.strip()
+            # librdkafka takes a topic's settings with this prefix too.
+            plain = key.strip().removeprefix("topic.")
+            self._given[plain if plain in FIXED else key.strip()] = value.strip()
         fixed = {**FIXED, "bootstrap.servers": source.server, "metadata.broker.list": source.server}
         for key, value in (fixed | ({"group.id": source.group} if source.group else {})).items():
             if self._given.pop(key, value) != value:
