@@ -31,7 +31,12 @@ class Producer:
     """Writes rows as they are: no defaults, filters or shuffling, and an empty cell is NULL."""
 
     def __init__(
-        self, config: EasyRecConfig, path: str, mode: str = "train", separator: str | None = None
+        self,
+        config: EasyRecConfig,
+        path: str,
+        mode: str = "train",
+        separator: str | None = None,
+        skip_bad_rows: bool = False,
     ) -> None:
         setting = config.WhichOneof("train_path" if mode == "train" else "eval_path")
         self._server = getattr(config, setting) if setting else None
@@ -51,16 +56,18 @@ class Producer:
         self.topic = "/".join(
             filter(None, [getattr(self._server, "project", ""), self._server.topic])
         )
-        self.written = 0
+        self._skip_bad_rows = skip_bad_rows
+        #: The rows to write, as last surveyed, and those written so far.
+        self.total = self.written = 0
 
-    def survey(self, skip_bad_rows: bool = False) -> int:
+    def survey(self) -> None:
         """Counts the rows to write. A topic cannot be taken back, so bad ones stop it here."""
         total, bad, shown = 0, 0, list[str]()
         for table, problems in self._tables():
             total, bad = total + len(table), bad + len(problems)
             shown = (shown + problems)[:_BAD_ROWS_SHOWN]
         listing = "".join(f"\n  {problem}" for problem in shown) + "\n  ..." * (bad > len(shown))
-        if bad and not skip_bad_rows:
+        if bad and not self._skip_bad_rows:
             raise BadRecordError(
                 f"{bad:,} of {total + bad:,} rows are bad, so nothing was written. "
                 f"Mend them, or leave them out with --skip-bad-rows.{listing}"
@@ -69,7 +76,7 @@ class Producer:
             log.warning("Leaving out %s of %s rows:%s", f"{bad:,}", f"{total + bad:,}", listing)
         if not total:
             raise SourceError(f"{self._reader.source!r} has no rows, so nothing was written.")
-        return total
+        self.total = total
 
     def write(self, shards: int | None = None, rate: float | None = None) -> Iterator[int]:
         """Yields the number of rows written so far. `rate` is in rows a second."""
@@ -193,6 +200,9 @@ def _text(column: pa.Array) -> pa.Array:
 def _explain(verdict: Verdict, rows: pa.Table, row: int) -> str:
     if not verdict.field:
         return verdict.reason
-    value = rows[verdict.field][row].as_py()
+    try:
+        value = rows[verdict.field][row].as_py()
+    except (ValueError, OverflowError):  # Broken text, or a date that Python has no form for.
+        return f"{verdict.field}: {verdict.reason}"
     shown = value.decode(errors="replace") if isinstance(value, bytes) else value
     return f"{verdict.field} {shown!r:.60}: {verdict.reason}"

@@ -51,14 +51,14 @@ def run(args: argparse.Namespace) -> int:
     # Without validate's warnings: the settings for files apply here, whatever the source.
     if found := problems(Scope(config, "read", args.mode)):
         raise config_error(located(config, found))
-    producer = Producer(config, args.file, args.mode, args.separator)
-    total = producer.survey(args.skip_bad_rows)
+    producer = Producer(config, args.file, args.mode, args.separator, args.skip_bad_rows)
+    producer.survey()
     live = sys.stderr.isatty()
     began = shown = time.monotonic()
     try:
         for written in producer.write(args.shards, args.rate):
             if (now := time.monotonic()) - shown >= (0.2 if live else 5):
-                shown, speed = now, written / (now - began)
+                shown, speed, total = now, written / (now - began), producer.total
                 line = f"{written:,} of {total:,} rows ({written / total:.0%}), {speed:,.0f} rows/s"
                 print(
                     f"\r{line}\x1b[K" if live else line, end="" if live else "\n", file=sys.stderr
@@ -66,10 +66,10 @@ def run(args: argparse.Namespace) -> int:
     finally:
         if live:
             print("\r\x1b[K", end="", file=sys.stderr)
-        if 0 < producer.written < total:
+        if 0 < producer.written < producer.total:
             print(
-                f"Stopped after {producer.written:,} of {total:,} rows. They stay in the topic, "
-                "and another run would write them again.",
+                f"Stopped after {producer.written:,} of {producer.total:,} rows. They stay in the "
+                "topic, and another run would write them again.",
                 file=sys.stderr,
             )
     print(f"Wrote {producer.written:,} rows to {producer.topic}.")

@@ -1,3 +1,7 @@
+import zlib
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from easyrec_stream.cli import main
@@ -118,3 +122,35 @@ def test_the_rate_is_never_exceeded(job, tmp_path, monkeypatch):
     producer = Producer(job.config(), str(write("CSVInput", tmp_path / "a", numbered(0, 30))))
     moments = [(written, round(clock.now, 6)) for written in producer.write(rate=100)]
     assert moments == [(10, 0), (20, 0.1), (30, 0.2)]
+
+
+def test_bad_rows_can_be_left_out_of_a_blob_topic(job, hub, capsys):
+    hub.create_topic("shop", job.topic, None)
+    data = '1,a,2\n0,"b,c",3\n'
+    assert job.produce(data) == 1
+    assert job.produce(data + "x,d,4\n", "--skip-bad-rows") == 0
+    assert "Stopped" not in capsys.readouterr().err
+    assert read(job.config())[0] == [(1, "a", 2.0)]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_empty_first_file_does_not_hide_the_format(job, tmp_path, kind):
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts/0").touch()
+    write(kind, tmp_path / "parts/1", numbered(0, 3))
+    assert job.produce(tmp_path / "parts") == 0
+    assert read(job.config())[0] == numbered(0, 3)
+
+
+def test_zlib_tfrecords_are_recognised(job, tmp_path):
+    path = write("TFRecordInput", tmp_path / "a", numbered(0, 3))
+    path.write_bytes(zlib.compress(path.read_bytes()))
+    assert job.produce(path) == 0
+    assert read(job.config())[0] == numbered(0, 3)
+
+
+def test_a_bad_value_that_python_cannot_hold_is_listed(job, tmp_path, capsys):
+    text = pa.array([b"\xff"]).view(pa.string())
+    pq.write_table(pa.table({"label": [1], "user_id": text, "price": [1.0]}), tmp_path / "a")
+    assert job.produce(tmp_path / "a") == 1
+    assert "record 0: user_id: invalid UTF-8" in capsys.readouterr().err

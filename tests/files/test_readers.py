@@ -257,3 +257,71 @@ def test_a_followed_file_waits_until_it_stops_growing(tmp_path, monkeypatch):
     write("CSVInput", tmp_path / "a", numbered(0, 4))
     with pytest.raises(es.StreamError, match="changed while it was in use"):
         source.list_shards()
+
+
+@pytest.mark.parametrize(
+    ("pattern", "number"), [("*/*.csv", 0), ("**/*.csv", 0), ("**", 0), ("_t*/*.csv", 1)]
+)
+def test_a_glob_leaves_out_unfinished_folders_unless_it_spells_them(tmp_path, pattern, number):
+    for at, name in enumerate(["day", "_temporary", "next.tmp"]):
+        (tmp_path / name).mkdir()
+        write("CSVInput", tmp_path / name / "a.csv", numbered(at, at + 1))
+    assert read(config_for(tmp_path / pattern))[0] == numbered(number, number + 1)
+
+
+def test_a_file_that_a_link_leads_to_as_well_is_read_once(tmp_path, caplog):
+    (tmp_path / "day").mkdir()
+    write("CSVInput", tmp_path / "day/a.csv", numbered(0, 3))
+    (tmp_path / "current").symlink_to("day")
+    rows, offset = read(config_for(tmp_path))
+    assert (rows, list(parse_offset(offset))) == (numbered(0, 3), ["day/a.csv"])
+    assert "names some files twice" in caplog.text
+
+
+def test_a_folder_that_is_tidied_away_while_it_is_listed_is_no_error(tmp_path, monkeypatch):
+    (tmp_path / "old").mkdir()
+    write("CSVInput", tmp_path / "a.csv", numbered(0, 3))
+
+    def listdir(path, real=os.listdir):
+        if str(path).endswith("old"):
+            os.rmdir(path)
+        return real(path)
+
+    monkeypatch.setattr(os, "listdir", listdir)
+    assert read(config_for(tmp_path))[0] == numbered(0, 3)
+
+
+def followed_offset(folder, size):
+    """After the first batch of 64, and at the file's end if that is all."""
+    write("CSVInput", folder / "a.csv", numbered(0, size))
+    config = config_for(folder, "follow_files: true follow_settle_secs: 0")
+    with es.Input.from_config(config) as source:
+        for batch in source.batches(idle_secs=0.01):
+            position = parse_offset(batch.offset)["a.csv"]
+            if position.closed or 0 < position.counts.trained < size:
+                return config, batch.offset
+
+
+def test_a_new_file_under_a_deleted_ones_name_is_not_passed_over(tmp_path):
+    config, offset = followed_offset(tmp_path, 64)
+    (tmp_path / "a.csv").unlink()
+    with resumed(config, offset, tmp_path) as source:
+        assert source.offset
+        write("CSVInput", tmp_path / "a.csv", numbered(64, 70))
+        with pytest.raises(es.StreamError, match="a name of its own"):
+            source.list_shards()
+
+
+def test_a_followed_folder_resumes_although_it_was_listed_before(tmp_path):
+    config, offset = followed_offset(tmp_path, 128)
+    config.data_config.follow_settle_secs = 600
+    with es.Input.from_config(config) as source:
+        assert source.offset == "{}"
+        source.seek(offset)
+        assert tuples(next(source.batches()).table) == numbered(64, 128)
+
+
+def test_an_encoding_that_needs_a_byte_order_mark_says_so(tmp_path):
+    (tmp_path / "a").write_bytes("1,a,2\n".encode("utf-16-le"))
+    with pytest.raises(es.StreamError, match='"utf-16-le"'):
+        read(config_for(tmp_path / "a", 'file_encoding: "UTF-16"'))

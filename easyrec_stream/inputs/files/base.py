@@ -15,7 +15,7 @@ from typing import Any
 import pyarrow as pa
 
 from easyrec_stream.config.fields import input_fields
-from easyrec_stream.errors import ConfigError, SourceError
+from easyrec_stream.errors import ConfigError, PositionError, SourceError
 from easyrec_stream.inputs.base import Input
 from easyrec_stream.inputs.files.columns import parse_renames
 from easyrec_stream.inputs.files.paths import Paths, fingerprint
@@ -90,11 +90,6 @@ class FileInput(Input):
         fields = input_fields(self.config.data_config)
         return {f.input_name for f in fields if f.input_type != DatasetConfig.STRING}
 
-    @cached_property
-    def _saved_files(self) -> set[str]:
-        shards = self._restored or ()
-        return {*shards, *(re.sub(r"@[0-9]+$", "", shard) for shard in shards)}
-
     @property
     def topic(self) -> str:
         # Positions in parts of another size would mean other records.
@@ -105,13 +100,15 @@ class FileInput(Input):
     def list_shards(self) -> Sequence[Shard]:
         shards: list[Shard] = []
         found = self._paths.find(may_be_empty=self.endless)
-        if len(dict(found)) < len(found):
+        files, saved = self._paths.distinct(found), self._saved_files()
+        if len(files) < len(found):
             self.warn_once(
                 "twice", "The input path names some files twice; each is read once an epoch."
             )
-        for name, path in dict(found).items():
+        for name, path in files.items():
             try:
-                file = self._files.get(path) or self._admit(name, path)
+                # A file with a saved position had settled in an earlier run.
+                file = self._files.get(path) or self._admit(name, path, settled=name in saved)
                 if file and self.endless:
                     self._check_unchanged(path)
             except OSError as error:
@@ -120,6 +117,11 @@ class FileInput(Input):
                 raise _unreadable(path, error) from error
             if file is None:
                 continue
+            if self.endless and saved.get(name) not in (None, file.fingerprint):
+                raise PositionError(
+                    f"{path!r} is not the file of that name whose position was saved. Give each "
+                    "new file a name of its own; if this one was edited, put the old content back."
+                )
             # Workers see a followed folder at different times, so only the name may decide there.
             first = zlib.crc32(os.fsencode(name)) if self.endless else len(shards)
             shards += [
@@ -156,11 +158,14 @@ class FileInput(Input):
         rows = pa.table({name: pa.nulls(1, pa.string()) for name in self.columns})
         return Chunk(rows, [sequence], faults={0: Fault("damaged file", os.fsencode(message))})
 
-    def _admit(self, name: str, path: str) -> _File | None:
+    def _saved_files(self) -> dict[str, str | None]:
+        """The fingerprint of each file that has a restored position."""
+        shards = {id: getattr(at, "fingerprint", None) for id, at in (self._restored or {}).items()}
+        return {re.sub(r"@[0-9]+$", "", id): mark for id, mark in shards.items()} | shards
+
+    def _admit(self, name: str, path: str, settled: bool) -> _File | None:
         stamp = _stamp(path)
-        # A file with a saved position had settled in an earlier run.
-        known = name in self._saved_files
-        if self.endless and not known and not self._has_settled(path, stamp):
+        if self.endless and not settled and not self._has_settled(path, stamp):
             return None
         size = stamp[0]
         if not size:

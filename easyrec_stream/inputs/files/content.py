@@ -93,7 +93,13 @@ def encoding_of(head: bytes, configured: str) -> str:
                 f"data_config.file_encoding {configured!r} is not a text encoding. "
                 'Use a name such as "gb18030" or "cp1252".'
             ) from None
-        return codecs.lookup(configured).name.removesuffix("-sig")
+        name = codecs.lookup(configured).name.removesuffix("-sig")
+        if head and name in ("utf-16", "utf-32"):
+            raise ConfigError(
+                f"data_config.file_encoding is {configured!r}, but a file has no byte-order mark. "
+                f'If it is in that encoding, use "{name}-le" or "{name}-be".'
+            )
+        return name
     even, odd = head[0:512:2], head[1:512:2]
     for name, high, low in ("utf-16-le", odd, even), ("utf-16-be", even, odd):
         if high.count(0) > len(high) / 4 and high.count(0) > 8 * low.count(0):

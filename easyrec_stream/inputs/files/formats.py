@@ -1,7 +1,7 @@
 """Picks the reader for files that the config does not describe."""
 
-import contextlib
 import dataclasses
+import os
 
 from easyrec_stream.errors import ConfigError
 from easyrec_stream.inputs.files import content
@@ -15,7 +15,7 @@ from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 
 
 def reader_for(config: EasyRecConfig, path: str, separator: str | None = None) -> FileInput:
-    """A reader of the config's input fields from `path`, in the format of its first file.
+    """A reader of the config's input fields from `path`, in the format of the first bytes there.
 
     The config's separator may be meant for a topic's records, so commas are tried too.
     """
@@ -24,14 +24,11 @@ def reader_for(config: EasyRecConfig, path: str, separator: str | None = None) -
     own.train_input_path = path
     own.data_config.ClearField("follow_files")
     own.data_config.ClearField("feature_fields")
-    first = Paths(path).find()[0][1]
-    head = content.first_bytes(first)
-    if content.kind_of(head) == "Parquet":
+    files = [file for _, file in Paths(path).find()]
+    first = next(filter(os.path.getsize, files), files[0])
+    if content.kind_of(content.first_bytes(first)) == "Parquet":
         return ParquetInput(own)
-    if content.kind_of(head) == "gzip":
-        with contextlib.suppress(*content.DAMAGE):  # Reading reaches it too, and reports it.
-            head = next(content.blocks(first, 0, "gzip"))
-    if is_tfrecord(head):
+    if is_tfrecord(first):
         return TFRecordInput(own)
     reader = CSVInput(own)
     wanted = dataclasses.replace(reader.wanted, separator_setting="--separator")

@@ -6,6 +6,7 @@ import os
 import re
 import zlib
 from collections.abc import Iterator
+from fnmatch import fnmatch
 from pathlib import PurePath
 
 from easyrec_stream.errors import ConfigError, SourceError, suggest
@@ -48,6 +49,16 @@ class Paths:
             found += [(os.path.relpath(path, root), os.path.abspath(path)) for path in paths]
         return found
 
+    def distinct(self, found: list[tuple[str, str]]) -> dict[str, str]:
+        """Each file once. Its own name wins over a link's, which may come and go."""
+        root = os.path.realpath(_absolute(self.root))
+        chosen: dict[str, tuple[str, str]] = {}
+        for name, path in found:
+            real = os.path.realpath(path)
+            if real not in chosen or real == os.path.join(root, name):
+                chosen[real] = name, path
+        return dict(chosen.values())
+
 
 def fingerprint(path: str) -> str:
     """The size, and a checksum of a small file's whole or of samples across a large one."""
@@ -80,13 +91,15 @@ def _folder(entry: str) -> str:
 def _matches(entry: str) -> Iterator[str]:
     if _is_glob(entry):
         folder = _folder(entry)
-        below = glob.glob(
-            os.path.relpath(entry, folder), root_dir=_absolute(folder), recursive=True
-        )
+        pattern = os.path.relpath(entry, folder)
+        spelt = [part for part in PurePath(pattern).parts if not _is_data(part)]
         paths = [
             os.path.join(_absolute(folder), name)
-            for name in below
-            if _is_data(os.path.basename(name)) or os.path.basename(entry).startswith(("_", "."))
+            for name in glob.glob(pattern, root_dir=_absolute(folder), recursive=True)
+            if all(
+                _is_data(part) or any(fnmatch(part, each) for each in spelt)
+                for part in PurePath(name).parts
+            )
         ]
     else:
         paths = [_absolute(entry)] if os.path.exists(_absolute(entry)) else []
@@ -95,7 +108,13 @@ def _matches(entry: str) -> Iterator[str]:
 
 def _files_under(path: str) -> Iterator[str]:
     if os.path.isdir(path):
-        for name in filter(_is_data, os.listdir(path)):
+        try:
+            names = os.listdir(path)
+        except FileNotFoundError:
+            return  # Tidied away just now.
+        except OSError as error:
+            raise SourceError(f"Cannot list {path!r}: {error.strerror}.") from error
+        for name in filter(_is_data, names):
             yield from _files_under(os.path.join(path, name))
     elif os.path.isfile(path):
         yield path

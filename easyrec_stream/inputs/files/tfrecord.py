@@ -89,18 +89,26 @@ def _next_header(data: bytes, at: int) -> int | None:
     return next((place for place in places if _length_at(data, place) is not None), None)
 
 
-def is_tfrecord(head: bytes) -> bool:
+def is_tfrecord(path: str) -> bool:
+    """Whether it starts with a sound record, once unpacked."""
+    head = content.first_bytes(path)
+    if _length_at(head, 0) is None and (packing := _packing_of(head)):
+        head = next(content.blocks(path, 0, packing))  # Damage would be raised after this block.
     return _length_at(head, 0) is not None
+
+
+def _packing_of(head: bytes) -> str | None:
+    if content.kind_of(head) == "gzip":
+        return "gzip"
+    return "zlib" if head[:1] == b"x" and int.from_bytes(head[:2]) % 31 == 0 else None
 
 
 def _packing(path: str) -> str | None:
     head = content.first_bytes(path)
-    if len(head) < _HEADER.size or is_tfrecord(head):
+    if len(head) < _HEADER.size or _length_at(head, 0) is not None:
         return None
-    if content.kind_of(head) == "gzip":
-        return "gzip"
-    if head[0] == 0x78 and int.from_bytes(head[:2]) % 31 == 0:
-        return "zlib"
+    if packing := _packing_of(head):
+        return packing
     if _next_header(next(content.blocks(path)), 0) is None:
         raise ConfigError(
             f"{path!r} is not a TFRecord file. Change data_config.input_type, "
