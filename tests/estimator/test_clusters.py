@@ -92,6 +92,50 @@ def test_a_slow_save_by_anyones_estimator_keeps_the_bound(hub, tmp_path, cluster
         )
 
 
+def test_a_chief_that_restarts_alone_lets_no_late_step_land(hub, tmp_path, cluster):
+    create_topic(hub, 2)
+    put_ids(hub, range(160), shard=1)
+    config = es.parse_config(counting_config(hub, tmp_path, 160, BOUNDED))
+    become = cluster(("ps", "chief", "worker"), chief=1, worker=1, ps=1)
+    in_flight, loading = threading.Event(), threading.Event()
+
+    def hold(ids):
+        if not in_flight.is_set():
+            in_flight.set()
+            assert loading.wait(120)
+            time.sleep(2)
+        return ids
+
+    class Dies(tf.estimator.SessionRunHook):
+        def after_create_session(self, session, coord):
+            assert in_flight.wait(120)
+            raise InterruptedError
+
+    class Loads(tf.compat.v1.train.Saver):
+        def build(self):
+            super().build()
+            if in_flight.is_set():
+                loading.set()
+
+    def model_fn(features, labels, mode):
+        ids = tf.numpy_function(hold, [features["record_id"]], features["record_id"].dtype)
+        spec = counting_model_fn({"record_id": ids}, labels, mode, {"size": 160})
+        return spec._replace(scaffold=tf.compat.v1.train.Scaffold(saver=Loads()))
+
+    def task(job, **options):
+        become(job)
+        estimator = with_positions(tf.estimator.Estimator(model_fn, str(tmp_path)))
+        return pool.submit(estimator.train, es.Input.from_config(config).create_input(), **options)
+
+    with ThreadPoolExecutor() as pool:
+        worker = task("worker")
+        with pytest.raises(InterruptedError):
+            task("chief", hooks=[Dies()]).result()
+        task("chief").result()
+        worker.result()
+    assert read_counts(tmp_path).tolist() == [1] * 160
+
+
 def test_a_worker_of_easyrec_that_restarts_alone_goes_on_from_the_server(hub, tmp_path, cluster):
     create_topic(hub, 2)
     put_ids(hub, range(320))

@@ -80,19 +80,19 @@ def test_kills_and_another_worker_count_cost_at_most_one_batch_a_worker(hub, tmp
         chief.kill()
         chief = start("worker", 0)
         chief.wait_until(lambda: "goes back to it too" in first.log and all_is_saved())
-        check(batches=1 + 3 + 2)
+        check(batches=1 + 3)
 
         # A server dies, and its variables with it.
         work(500)
         servers[1].kill()
         servers[1] = start("ps", 1)
         chief.wait_until(lambda: chief.log.count("Resuming from") > 1 and all_is_saved())
-        check(batches=1 + 3 + 2 + 3)
+        check(batches=1 + 3 + 3)
 
         work(SIZE - written)
         for task in (chief, first, second, *servers):
             task.kill()
-        check(batches=1 + 3 + 2 + 3 + 3)
+        check(batches=1 + 3 + 3 + 3)
         repeated = int(np.maximum(read_counts(folder) - 1, 0).sum())
 
         # One reader, and a chief that only saves.
@@ -103,7 +103,7 @@ def test_kills_and_another_worker_count_cost_at_most_one_batch_a_worker(hub, tmp
         tasks = [start("master"), start("worker"), start("ps"), evaluator]
         logs = [task.finish() for task in tasks]
 
-    assert check(batches=1 + 3 + 2 + 3 + 3) == SIZE
+    assert check(batches=1 + 3 + 3 + 3) == SIZE
     assert read_counts(folder).sum() - SIZE <= repeated + 3 * BATCH
     assert "the input has ended" in logs[0]
     assert "rows/s" not in logs[0]

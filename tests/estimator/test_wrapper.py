@@ -82,6 +82,24 @@ def test_more_calls_of_train_go_on_and_an_earlier_checkpoint_brings_its_position
     assert not our_threads()
 
 
+def test_a_position_never_passes_weights_that_the_global_step_has_not_followed(hub, tmp_path):
+    def model_fn(features, labels, mode):
+        """Counts a step for every third batch, as when gradients are accumulated."""
+        v1, ids = tf.compat.v1, features["record_id"]
+        counts = v1.get_variable("model/counts", [SIZE], tf.int64, v1.zeros_initializer())
+        total = tf.reduce_sum(v1.scatter_add(counts, ids, tf.ones_like(ids, tf.int64)))
+        step = v1.assign(v1.train.get_global_step(), total // 48)
+        return tf.estimator.EstimatorSpec(mode, loss=tf.constant(0.0), train_op=step)
+
+    create_topic(hub)
+    put_ids(hub, range(80))
+    config = es.parse_config(counting_config(hub, tmp_path, SIZE, BOUNDED))
+    run_config = tf.estimator.RunConfig(str(tmp_path), save_checkpoints_steps=1)
+    estimator = with_positions(tf.estimator.Estimator(model_fn, config=run_config))
+    estimator.train(es.Input.from_config(config).create_input())
+    assert read_counts(tmp_path).sum() == saved(tmp_path, "trained") == 48
+
+
 def test_an_idle_stream_still_saves_what_was_trained_on_and_what_was_dropped(hub, tmp_path):
     create_topic(hub)
     put_ids(hub, range(40))

@@ -94,10 +94,23 @@ class Board:
     def announce(self, session: Any, head: Head | None) -> None:
         self._head.write(session, " ".join(map(str, head or ())))
 
-    def reset(self, session: Any, base: str) -> None:
+    def set_base(self, session: Any, base: str) -> None:
         self._base.write(session, base)
+
+    def clear_places(self, session: Any) -> None:
         for place in self._places:
             place.write(session, "")
+
+    def step_back(self, session: Any) -> None:
+        """Tells a chief that is about to load weights that this task has no step in flight."""
+        self._own.write(session, "")
+
+    def others_are_reading(self, session: Any) -> bool:
+        """In any generation."""
+        others = [place for place in self._places if place is not self._own]
+        values = [place.value for place in others if session.run(place.exists)]
+        entries = [text.decode().split(" ", 2) for text in session.run(values)]
+        return any(entry[1:2] == [Status.READING] for entry in entries)
 
     def post(self, session: Any, generation: str, status: Status, offset: str) -> None:
         self._own.write(session, self.stamp(generation, status) + offset)

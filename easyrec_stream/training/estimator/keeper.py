@@ -4,7 +4,7 @@ import contextlib
 import logging
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 _POLL_SECS = 0.1
 _ROLL_CALL_SECS = 0.5
 _REMINDER_SECS = 60
-#: How long the chief waits for workers to finish their last step, before it saves without.
+#: How long the chief waits for workers to finish their last step, before it goes on without.
 _LEAVING_SECS = 10
 
 
@@ -83,13 +83,17 @@ class Keeper(tf.compat.v1.train.SessionRunHook):
     def withdraw(self, session: Any) -> None:
         """Halts the workers, which the chief must do before it replaces the weights."""
         self._board.announce(session, None)
+        # A step that landed in the loaded weights would be trained on again.
+        if not _await(lambda: not self._board.others_are_reading(session)):
+            log.warning("A worker does not answer. The weights are loaded without waiting for it.")
+        self._board.clear_places(session)
 
     def join(self, session: Any) -> None:
         """Starts this task's part in a new session."""
         self._generation = self._trained = ""
         if self.is_chief:
             self.withdraw(session)
-            self._board.reset(session, self.load(session))
+            self._board.set_base(session, self.load(session))
             self._generation = uuid.uuid4().hex
             # Saving before the first step pins a start such as `latest`.
             self.save(session)
@@ -124,7 +128,7 @@ class Keeper(tf.compat.v1.train.SessionRunHook):
         self._posted = Status.READING, self._trained
         if not self.is_chief:
             self._next_reminder = 0
-        self._heed(Head.parse(head), step)
+        self._heed(run_context.session, Head.parse(head), step)
 
     def end(self, session: Any) -> None:
         if not self._generation:
@@ -211,10 +215,11 @@ class Keeper(tf.compat.v1.train.SessionRunHook):
         return self._timer.due_by_time() or any(map(self._timer.due_by_step, passed))
 
     def _look(self, session: Any) -> None:
-        self._heed(self._board.head(session), session.run(self._global_step))
+        self._heed(session, self._board.head(session), session.run(self._global_step))
 
-    def _heed(self, head: Head | None, step: int) -> None:
+    def _heed(self, session: Any, head: Head | None, step: int) -> None:
         if head is None or head.generation != self._generation:
+            self._board.step_back(session)
             log.warning("The chief has loaded a checkpoint, so this worker goes back to it too.")
             # A monitored session answers this error by starting anew.
             raise tf.errors.AbortedError(None, None, "The chief has restarted.")
@@ -236,12 +241,9 @@ class Keeper(tf.compat.v1.train.SessionRunHook):
         return False
 
     def _await_leavers(self, session: Any) -> None:
-        deadline = time.monotonic() + _LEAVING_SECS
-        while set(self._board.statuses(session, self._generation)) - {Status.LEFT, Status.ABSENT}:
-            if time.monotonic() >= deadline:
-                log.warning("A worker does not answer. The position that it last posted is saved.")
-                return
-            time.sleep(_POLL_SECS / 5)
+        gone = {Status.LEFT, Status.ABSENT}
+        if not _await(lambda: gone.issuperset(self._board.statuses(session, self._generation))):
+            log.warning("A worker does not answer. The position that it last posted is saved.")
 
     def _remind(self, text: str) -> None:
         """Says nothing of a wait until it has lasted."""
@@ -250,3 +252,12 @@ class Keeper(tf.compat.v1.train.SessionRunHook):
             if now < self._next_reminder + _REMINDER_SECS:
                 log.warning("%s", text)
             self._next_reminder = now + _REMINDER_SECS
+
+
+def _await(condition: Callable[[], bool]) -> bool:
+    deadline = time.monotonic() + _LEAVING_SECS
+    while not condition():
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(_POLL_SECS / 5)
+    return True

@@ -1,6 +1,7 @@
 """Makes any Estimator save positions with its checkpoints, and resume from them."""
 
 import copy
+import logging
 import os
 import re
 from collections.abc import Mapping
@@ -17,6 +18,8 @@ from easyrec_stream.training.estimator.keeper import Keeper
 from easyrec_stream.training.estimator.reading import Reading
 from easyrec_stream.training.estimator.starts import saved_offset
 from easyrec_stream.training.estimator.tap import Tap
+
+log = logging.getLogger(__name__)
 
 _Saver = tf.compat.v1.train.Saver
 
@@ -101,18 +104,27 @@ class _SaverKeeper(Keeper):
         self._reading = reading
         self._base_path = os.path.join(config.model_dir, "model.ckpt")
         self._restored: str | None = None
+        #: How many batches this task has begun, and how many at each folder's last save.
+        self._batches = 0
+        self._batches_saved: dict[str, int] = {}
         self._save_weights = savers[0].save
         savers[0].restore = partial(self._restore, savers[0].restore)
         for saver in savers:
             saver.save = partial(self._save_for_hook, saver.save)
         reading.on_session = self.join
 
+    def before_run(self, run_context: Any) -> Any:
+        arguments = super().before_run(run_context)
+        self._batches += 1
+        return arguments
+
     def load(self, session: Any) -> str:
+        self._batches_saved.clear()
         recipe, restored, self._restored = self._reading.recipe, self._restored, None
         return recipe.pinned(saved_offset(restored, recipe) if restored else self._reading.start())
 
     def write(self, session: Any, step: int, offset: str) -> None:
-        _write(self._save_weights, session, self._base_path, step, offset)
+        self._write(self._save_weights, session, self._base_path, step, offset)
 
     def open(self, offset: str) -> Tap:
         return self._reading.open(offset)
@@ -131,22 +143,36 @@ class _SaverKeeper(Keeper):
             )
         # Workers may have moved the step since the hook read it.
         with self.paused(sess) as (step, offset):
-            return _write(save, sess, save_path, step, offset, **options)
+            return self._write(save, sess, save_path, step, offset, **options)
+
+    def _write(
+        self, save: Any, session: Any, base_path: str, step: int, offset: str, **options: Any
+    ) -> str:
+        """The position goes first: a checkpoint counts only once the saver has listed it."""
+        folder, base = os.path.split(base_path)
+        name = f"{base}-{step:08d}" if save.__self__._pad_step_number else f"{base}-{step}"
+        prefix = os.path.join(folder, name)
+        storage.make_folder(folder)
+        # An Estimator saves what it has just restored, and a kill during that would tear the files.
+        is_saved = os.path.basename(tf.train.latest_checkpoint(folder) or "") == name
+        if is_saved and self._batches_saved.get(folder, self._batches) != self._batches:
+            log.warning(
+                "The global step is still %d, so the batches since %s are not saved, and a restart "
+                "trains on them again. Have train_op add 1 to the global step for each batch.",
+                *(step, prefix),
+            )
+            return prefix
+        storage.write_text(f"{prefix}.offset", offset)
+        if not is_saved:
+            save(session, base_path, global_step=step, **options)
+        self._batches_saved[folder] = self._batches
+        _prune_offsets(folder, base)
+        return prefix
 
 
-def _write(save: Any, session: Any, base_path: str, step: int, offset: str, **options: Any) -> str:
-    """The position goes first: a checkpoint counts only once the saver has listed it."""
-    folder, base = os.path.split(base_path)
-    name = f"{base}-{step:08d}" if save.__self__._pad_step_number else f"{base}-{step}"
-    prefix = os.path.join(folder, name)
-    storage.make_folder(folder)
-    storage.write_text(f"{prefix}.offset", offset)
-    # An Estimator saves what it has just restored, and a kill during that would tear the files.
-    if os.path.basename(tf.train.latest_checkpoint(folder) or "") != name:
-        save(session, base_path, global_step=step, **options)
+def _prune_offsets(folder: str, base: str) -> None:
     files = set(storage.list_folder(folder))
     for file in files:
         match = re.fullmatch(rf"({re.escape(base)}-\d+)\.offset", file)
         if match and files.isdisjoint([f"{match[1]}.index", match[1]]):
             storage.remove(os.path.join(folder, file))
-    return prefix
