@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 
 from easyrec_stream.config.scope import Scope
 from easyrec_stream.config.times import format_time, parse_time
-from easyrec_stream.errors import ConfigError, StreamError
+from easyrec_stream.errors import ConfigError, PositionError, StreamError
 from easyrec_stream.inputs.base import Input
 from easyrec_stream.inputs.snapshot.positions import led_into
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.stream.batch import Batch
-from easyrec_stream.stream.offsets import parse_offset, parse_saved, read_offset
+from easyrec_stream.stream.offsets import Saved, parse_offset, parse_saved, read_offset
 from easyrec_stream.stream.position import Counts, Position
 from easyrec_stream.stream.reader import now_ms
 
@@ -39,6 +39,7 @@ class Reading:
         _bound(scope, start, end)
         self._scope = scope
         snapshot = config.data_config.snapshot
+        self._has_snapshot = bool(snapshot.path)
         self._reads_train_source = not config.WhichOneof("eval_path")
         has_start = not scope.reads_stream or scope.source.offset_time or scope.source.offset_info
         self._has_own_start = bool(
@@ -47,10 +48,8 @@ class Reading:
             or snapshot.train_folds
             or snapshot.eval_folds
         )
-        if self._reads_train_source and not (snapshot.train_folds or snapshot.eval_folds):
-            # That snapshot holds the rows that were trained on; those that follow are not in it.
-            scope.config.data_config.snapshot.ClearField("path")
-        self.source = Input.from_config(scope.config, mode)
+        # A snapshot may hold just the rows that were trained on, so `follow` decides on it.
+        self.source = self._open(with_snapshot=self._has_own_start and not self._reads_train_source)
         self._follows: str | None = None
         self._before: dict[str, Position] = {}
         self._shards: dict[str, dict[str, Any]] = {}
@@ -72,9 +71,13 @@ class Reading:
         if self._has_own_start:
             return
         text, where = read_offset(prefix)
-        saved = led_into(self.source.topic, parse_saved(text, where), where).values()
-        topics = {position.topic for position in saved if isinstance(position, Position)}
-        if topics == {self.source.topic}:
+        saved = parse_saved(text, where)
+        try:
+            found = _is_in(led_into(self.source.topic, saved, where), self.source)
+        except PositionError:
+            if not (found := self._turn_to_snapshot(saved)):
+                raise
+        if found or self._turn_to_snapshot(saved):
             self.source.restore(prefix)
             self._follows = prefix
         elif self._reads_train_source:
@@ -82,6 +85,29 @@ class Reading:
                 "%s has no position in %s, so the rows scored may include some that it trained on.",
                 *(prefix, self.source.topic),
             )
+        elif self._has_snapshot:
+            self._turn_to(self._open(with_snapshot=True))
+
+    def _turn_to_snapshot(self, saved: dict[str, Saved]) -> bool:
+        """Reads the config's snapshot in place of the source, if `saved` lies within it."""
+        if not self._has_snapshot:
+            return False
+        source = self._open(with_snapshot=True)
+        if found := _is_in(saved, source):
+            self._turn_to(source)
+        else:
+            source.close()
+        return found
+
+    def _turn_to(self, source: Input) -> None:
+        self.source.close()
+        self.source = source
+
+    def _open(self, with_snapshot: bool) -> Input:
+        config = copy.deepcopy(self._scope.config)
+        if not with_snapshot:
+            config.data_config.snapshot.ClearField("path")
+        return Input.from_config(config, str(self._scope.mode))
 
     def begin(self) -> None:
         """Reaches the source, and fixes what `now` means."""
@@ -145,6 +171,10 @@ class Reading:
         else:
             advice = "Wait for more records, or give an earlier --start."
         return f"There are no rows to score in {_span(account)}. {advice}"
+
+
+def _is_in(saved: dict[str, Saved], source: Input) -> bool:
+    return {each.topic for each in saved.values() if isinstance(each, Position)} == {source.topic}
 
 
 def describe_account(account: dict[str, Any]) -> list[str]:

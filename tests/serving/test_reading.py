@@ -124,6 +124,33 @@ def test_a_checkpoint_of_a_snapshot_is_followed_into_its_topic(topic, tmp_path):
     assert read(config, prefix)[0] == later
 
 
+def test_a_snapshot_does_not_stand_in_for_an_eval_source_that_follows(topic, tmp_path):
+    rest = f'custom_eval_input {{ topic: "{topic.name}" }}'
+    config = topic.config(f'snapshot {{ path: "{tmp_path}/kept" }}', 'end_time: "now"', rest=rest)
+    for _ in ("writing", "replaying"):
+        prefix, _ = checkpoint(config, tmp_path, 99)
+        later = topic.fill(0, 3)
+        assert read(config, prefix)[0] == list(range(40, later[-1] + 1))
+
+
+def test_a_checkpoint_within_a_snapshot_is_scored_on_the_rest_of_it(topic, files, tmp_path):
+    for config, rows in ((topic.config(SHUFFLED, 'end_time: "now"'), 40), (files, 20)):
+        config.data_config.snapshot.path = str(tmp_path / "kept")
+        checkpoint(config, tmp_path, 99)
+        prefix, trained = checkpoint(config, tmp_path, 2)
+        assert sorted(read(config, prefix)[0] + trained) == list(range(rows))
+
+
+def test_an_eval_source_in_another_topic_keeps_its_snapshot(topic, tmp_path):
+    other = Topic(endless=True)
+    rest = f'custom_eval_input {{ topic: "{other.name}" }}'
+    config = topic.config(f'snapshot {{ path: "{tmp_path}/kept" }}', 'end_time: "now"', rest=rest)
+    prefix, _ = checkpoint(config, tmp_path, 99)
+    for _ in ("writing", "replaying"):
+        other.fill(0, 3)
+        assert read(config, prefix)[0] == [0, 1, 2]
+
+
 def test_a_train_source_without_a_position_is_read_with_a_warning(topic, files, tmp_path, caplog):
     prefix, _ = checkpoint(files, tmp_path, 1)
     assert read(topic.config(), prefix)[0] == list(range(40))

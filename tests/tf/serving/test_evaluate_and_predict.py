@@ -15,7 +15,7 @@ from easyrec_stream.errors import SourceError
 from easyrec_stream.training import predict
 from easyrec_stream.training.evaluate import Evaluator, describe
 from tests.support.memory import Topic
-from tests.support.shop import make_rows
+from tests.support.shop import SCHEMA, make_rows
 
 AS_CSV = "--data_config.input_type=CSVInput"
 
@@ -78,6 +78,18 @@ def test_predict_on_files_without_labels(job, tmp_path, capsys):
     assert table["probs"].to_numpy() == pytest.approx(job.probs[kept], 1e-5)
     assert main([*command, "--reserved_cols=request,label"]) == 1
     assert "label" in capsys.readouterr().err
+
+
+def test_predict_makes_up_no_label_that_the_topic_lacks(job, tmp_path, capsys):
+    table = job.fresh.drop_columns(["label", "weight"])
+    job.hub.create_topic("shop", "unlabelled", {name: SCHEMA[name] for name in table.column_names})
+    job.hub.put("shop", "unlabelled", [list(row.values()) for row in table.to_pylist()])
+    topic = "--datahub_train_input.topic=unlabelled"
+    command = ["predict", job.path, topic, f"--output_path={tmp_path}/scores.csv"]
+    assert main(command) == 0
+    capsys.readouterr()
+    assert main([*command, "--reserved_cols=request,label"]) == 1
+    assert "'label'" in capsys.readouterr().err
 
 
 def test_a_predict_that_fails_half_way_leaves_the_earlier_file(job, tmp_path):
