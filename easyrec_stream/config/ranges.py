@@ -28,7 +28,7 @@ _RANGES: list[tuple[str, Callable[[float], bool], str]] = [
         burnin_learning_rate learning_rate_base warmup_learning_rate end_learning_rate
         embedding_learning_rate_multiplier initial_accumulator_value l1_reg l2_reg l2_shrinkage_reg
         weight_decay momentum_optimizer_value embedding_regularization l2_regularization
-        wide_regularization dense_regularization stddev""",
+        wide_regularization dense_regularization stddev gradient_clipping_by_norm""",
     ),
     ("above 0", lambda x: x > 0, "window_rows sample_rows drift_tolerance"),
     ("2 or more", lambda x: x >= 2, "keep_windows"),

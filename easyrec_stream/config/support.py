@@ -12,6 +12,7 @@ from typing import Literal
 from easyrec_stream.config.messages import is_repeated
 from easyrec_stream.config.problems import Problem
 from easyrec_stream.config.scope import Scope, Setting
+from easyrec_stream.training.models.validate import is_idle_group
 
 Condition = Callable[[Scope, Setting], bool]
 
@@ -55,6 +56,10 @@ _UNKNOWN = _warn("this version does not act on it.")
 _NEEDS_PLUG_IN = _refuse(
     'The built-in models lack it. Remove it, or plug in a model: model_class: "my.module:build".',
     _built_in,
+)
+_FOR_FINAL_DNN = _warn(
+    "without final_dnn, the wide part is one number.",
+    lambda scope, setting: _built_in(scope, setting) and not setting.message.final_dnn.hidden_units,
 )
 _OTHER_SOURCE = _refuse("Use DataHub, Kafka, or CSV, Parquet or TFRecord files.")
 _STREAM = "offset_info offset_time end_time on_expired max_skew_secs max_outage_secs"
@@ -161,14 +166,26 @@ SUPPORT: dict[str, dict[Rule, str]] = {
         ): "losses kd loss_weight_strategy",
     },
     "FeatureGroupConfig": {
-        USED: "group_name feature_names wide_deep",
+        USED: "group_name wide_deep",
+        _warn(
+            "no part of the model reads a group of this name.",
+            lambda scope, setting: is_idle_group(
+                scope.config.model_config, setting.message.group_name
+            ),
+        ): "feature_names",
         _NEEDS_PLUG_IN: "sequence_features",
         _warn("no negatives are sampled.", _built_in): "negative_sampler",
     },
-    "WideAndDeep": {USED: "wide_output_dim dnn final_dnn l2_regularization"},
+    "WideAndDeep": {USED: "dnn final_dnn l2_regularization", _FOR_FINAL_DNN: "wide_output_dim"},
     "DeepFM": {
-        USED: """dnn final_dnn wide_output_dim wide_regularization dense_regularization
-            l2_regularization""",
+        USED: "dnn final_dnn wide_regularization dense_regularization",
+        _FOR_FINAL_DNN: "wide_output_dim",
+        _warn(
+            "dense_regularization is set, and wins.",
+            lambda scope, setting: (
+                _built_in(scope, setting) and setting.message.HasField("dense_regularization")
+            ),
+        ): "l2_regularization",
     },
     "MultiTower": {
         USED: "towers final_dnn l2_regularization",

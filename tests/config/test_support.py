@@ -90,3 +90,40 @@ def test_epochs_over_files_do_not_warn(job, outcome, warnings):
     edits = {"train_input_path": "a.csv", "data_config.input_type": "CSVInput"}
     assert outcome(job({**edits, "data_config.num_epochs": "3"}), "train") is None
     assert warnings == []
+
+
+@pytest.mark.parametrize(
+    ("edits", "idle"),
+    [
+        ({"deepfm.wide_output_dim": "4"}, "deepfm.wide_output_dim"),
+        ({"deepfm.wide_output_dim": "4", "deepfm.final_dnn.hidden_units": "2"}, None),
+        ({"deepfm.l2_regularization": "1"}, None),
+        (
+            {"deepfm.l2_regularization": "1", "deepfm.dense_regularization": "2"},
+            "deepfm.l2_regularization",
+        ),
+        (
+            {"model_class": "MultiTower", "multi_tower": "towers { input: 'deep' }"},
+            "feature_groups[0].feature_names",
+        ),
+        ({"model_class": "my.module:build", "feature_groups[0].group_name": "mine"}, None),
+    ],
+)
+def test_what_a_built_in_model_passes_over_is_warned_of(job, outcome, warnings, edits, idle):
+    config = job({f"model_config.{path}": value for path, value in edits.items()})
+    assert outcome(config, "train") is None
+    named = [text.partition(" has no effect")[0].split()[-1] for text in warnings]
+    assert named == ([f"model_config.{idle}"] if idle else [])
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "words"),
+    [
+        ("model_config.feature_groups[0].wide_deep", "DEEP", "must be WIDE"),
+        ("model_config.feature_groups[0].wide_deep", "WIDE_AND_DEEP", "must be WIDE"),
+        ("model_config.feature_groups[1].wide_deep", "WIDE", "must be DEEP"),
+        ("train_config.gradient_clipping_by_norm", "-5", "0 or more"),
+    ],
+)
+def test_a_value_that_would_not_be_obeyed_is_refused(job, outcome, path, value, words):
+    assert words in str(outcome(job({path: value}), "train"))

@@ -48,6 +48,10 @@ def group_names(model: EasyRecModel) -> list[str]:
     return ["wide", "deep", *(["fm"] if model.model_class == "DeepFM" and "fm" in declared else [])]
 
 
+def is_idle_group(model: EasyRecModel, name: str) -> bool:
+    return model.model_class in _BLOCKS and name not in group_names(model)
+
+
 def _settings_problems(model: EasyRecModel) -> Iterator[str]:
     for field, _ in model.ListFields():
         if field.name in _UNSUPPORTED:
@@ -103,6 +107,8 @@ def _group_problems(config: EasyRecConfig) -> Iterator[str]:
             yield f"feature group {name!r} has no feature_names."
         if group.wide_deep == WIDE and not wide:
             yield f"feature group {name!r} feeds a deep part, so its wide_deep must be DEEP."
+        elif wide and group.HasField("wide_deep") and group.wide_deep != WIDE:
+            yield f"feature group {name!r} feeds the wide part, so its wide_deep must be WIDE."
         # Unknown members are reported with the other unknown names of a config.
         for member in filter(features.__contains__, expand_names(group.feature_names)):
             for message in _feature_problems(features[member], fields, wide):
