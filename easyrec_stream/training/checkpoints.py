@@ -83,6 +83,11 @@ class Publisher:
 
     def __init__(self, model_dir: str, keep: int) -> None:
         """Keeps the newest `keep` checkpoints, or all for 0."""
+        if re.search(r"\[.*\]|\\", model_dir):
+            raise TrainingError(
+                f"TensorFlow takes the brackets or backslashes in {model_dir} for a pattern, and "
+                "could not read a checkpoint back from there. Choose another model_dir."
+            )
         self._folder = model_dir
         self._keep = keep
         storage.make_folder(model_dir)

@@ -33,7 +33,7 @@ class Share(NamedTuple):
 class JointStep:
     def __init__(self, learner: Learner) -> None:
         self._network, self._optimizers = learner.network, learner.optimizers
-        self._state = [each for each in self._network.state.values() if each.dtype != tf.bool]
+        self._state = list(self._network.state.values())
         self._dense: dict[str, tf.Variable] = {}
         self._tables: dict[int, list[str]] = defaultdict(list)
         self._share = trace(self._make_share, *self._network.parser.signature)
@@ -86,9 +86,12 @@ class JointStep:
             name: _shaped(next(sums) / rows, variable) for name, variable in self._dense.items()
         }
         for variable in self._state:
-            variable.assign_add(
-                _shaped(next(sums) / (1 if _is_count(variable) else rows), variable)
-            )
+            change = next(sums) / (1 if _is_count(variable) else rows)
+            if variable.dtype == tf.bool:
+                # A flag flips if any worker has flipped it.
+                variable.assign(tf.math.logical_xor(variable, _shaped(change, variable)))
+            else:
+                variable.assign_add(_shaped(change, variable))
         for names, matrix in zip(self._tables.values(), slices, strict=True):
             by_table = tf.dynamic_partition(matrix, tf.cast(matrix[:, 0], tf.int32), len(names))
             for name, part in zip(names, by_table, strict=True):

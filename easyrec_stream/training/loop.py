@@ -22,7 +22,7 @@ from easyrec_stream.training.progressive import ProgressiveMetrics, Scores
 from easyrec_stream.training.step import Learner
 from easyrec_stream.training.stopping import SaveTimer, Stopper
 from easyrec_stream.training.team import IDLE_SECS, Team, Wish
-from easyrec_stream.training.weights import op_message
+from easyrec_stream.training.weights import diverged, op_message
 
 
 class Loop:
@@ -146,12 +146,8 @@ class Loop:
 
     def _check_finite(self, scores: Scores) -> None:
         if not (math.isfinite(scores.loss) and np.isfinite(scores.logits).all()):
-            raise TrainingError(
-                f"Training has diverged: the loss is {scores.loss} in step {self._run.step + 1}, "
-                "so these weights were not saved. Lower the learning rate, set "
-                "gradient_clipping_by_norm, or scale or filter out huge values in the data. Then "
-                f"run the same command to resume from {self._run.checkpoint}."
-            )
+            sign = f"the loss is {scores.loss} in step {self._run.step + 1}"
+            raise diverged(f"{sign}, so these weights were not saved", self._run.checkpoint)
 
     def _save(self, quietly: bool = False) -> None:
         run = self._run

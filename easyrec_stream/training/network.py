@@ -1,6 +1,6 @@
 """A config's model with its feature parsing: what training, scoring and export all run."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -72,6 +72,12 @@ class Network:
     def trainable_variables(self) -> dict[str, tf.Variable]:
         fixed = {id(as_tf_variable(v)) for v in self.model.non_trainable_variables}
         return {k: v for k, v in self.variables.items() if v.trainable and id(v) not in fixed}
+
+    def constraints(self) -> dict[str, Callable[[tf.Tensor], tf.Tensor]]:
+        """By variable. Keras leaves them to the optimizer."""
+        found = {id(as_tf_variable(each)): each.constraint for each in self.model.weights}
+        every = {k: found.get(id(v)) or v.constraint for k, v in self.variables.items()}
+        return {name: constraint for name, constraint in every.items() if constraint}
 
     def restore(self, saved: SavedWeights) -> None:
         saved.restore(self.variables, _SCOPE)

@@ -5,7 +5,7 @@ Keras 3's optimizers read and write the whole embedding table each step.
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -30,7 +30,9 @@ class Optimizers:
         train: TrainConfig,
         variables: Mapping[str, tf.Variable],
         wide: Sequence[tf.Variable] = (),
+        constraints: Mapping[str, Callable[[tf.Tensor], tf.Tensor]] | None = None,
     ) -> None:
+        self._constraints = constraints or {}
         self._train = train
         self._configs = optimizer_configs(train)
         self._schedules = [
@@ -48,7 +50,7 @@ class Optimizers:
     def apply(self, gradients: Mapping[str, Gradient], rates: tf.Tensor) -> None:
         merged = [merge_repeats(gradient) for gradient in gradients.values()]
         if self._train.gradient_clipping_by_norm > 0:
-            merged, _ = tf.clip_by_global_norm(merged, self._train.gradient_clipping_by_norm)
+            merged = _clipped(merged, self._train.gradient_clipping_by_norm)
         updates = self.state["optimizer/updates"].assign_add(1)
         rules = [_rule(config, rates[place], updates) for place, config in enumerate(self._configs)]
         for name, gradient in zip(gradients, merged, strict=True):
@@ -56,6 +58,8 @@ class Optimizers:
             rule = rules[self._group(variable, _is_embedding(variable, gradient))]
             slots = [self._slot(name, *slot) for slot in rule.slots().items()]
             rule.apply(variable, gradient, slots)
+            if constraint := self._constraints.get(name):
+                variable.assign(constraint(variable.read_value()))
 
     def _group(self, variable: tf.Variable, embedding: bool) -> int:
         """As in EasyRec: embeddings, then the rest; WideAndDeep puts its wide part first."""
@@ -105,6 +109,14 @@ def merge_repeats(gradient: Gradient) -> Gradient:
     rows, places = tf.unique(gradient.indices)
     values = tf.math.unsorted_segment_sum(gradient.values, places, tf.size(rows))
     return tf.IndexedSlices(values, rows, gradient.dense_shape)
+
+
+def _clipped(gradients: list[Gradient], limit: float) -> list[Gradient]:
+    """tf.clip_by_global_norm turns the largest gradients into NaN, as their squares overflow."""
+    values = [each.values if isinstance(each, tf.IndexedSlices) else each for each in gradients]
+    norm = tf.sqrt(2 * sum(tf.nn.l2_loss(tf.cast(each, tf.float64)) for each in [0.0, *values]))
+    scale = limit / tf.maximum(norm, limit)
+    return [tf.scalar_mul(tf.cast(scale, each.dtype), each) for each in gradients]
 
 
 class _Rule:

@@ -66,7 +66,9 @@ class Learner:
         self.network = network = Network(config)
         has_wide_part = config.model_config.model_class == "WideAndDeep"
         wide = network.model.wide_variables() if has_wide_part else ()
-        self.optimizers = Optimizers(config.train_config, network.trainable_variables(), wide)
+        self.optimizers = Optimizers(
+            config.train_config, network.trainable_variables(), wide, network.constraints()
+        )
 
 
 class Step:

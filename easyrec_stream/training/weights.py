@@ -1,6 +1,7 @@
 """Variables to and from TensorFlow checkpoint files, by name."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,6 +12,8 @@ from easyrec_stream.errors import TrainingError
 from easyrec_stream.training.checkpoints import FORMAT_VERSION, check_version
 
 _VERSION = "format_version"
+# Not trainable, yet ruined for good by one infinity: slots and batch normalisation's averages.
+_LEARNT = re.compile(r"^optimizer/|/moving_(mean|variance)$")
 
 
 def write_weights(prefix: str, values: Mapping[str, Any]) -> None:
@@ -18,13 +21,9 @@ def write_weights(prefix: str, values: Mapping[str, Any]) -> None:
     tensors = {_VERSION: tf.constant(FORMAT_VERSION, tf.int64)}
     for name, value in values.items():
         tensors[name] = tensor = tf.convert_to_tensor(value)
-        trained = getattr(value, "trainable", False) or name.startswith("optimizer/")
+        trained = getattr(value, "trainable", False) or _LEARNT.search(name) is not None
         if tensor.dtype.is_floating and not _is_sound(tensor, trained):
-            raise TrainingError(
-                f"Training has diverged: {name} is no longer finite, so {prefix} was not saved. "
-                "Lower the learning rate or set gradient_clipping_by_norm, then run the same "
-                "command to resume from the last checkpoint."
-            )
+            raise diverged(f"{name} is no longer finite, so {prefix} was not saved")
     try:
         tf.raw_ops.SaveV2(
             prefix=prefix,
@@ -34,6 +33,17 @@ def write_weights(prefix: str, values: Mapping[str, Any]) -> None:
         )
     except tf.errors.OpError as error:
         raise OSError(op_message(error)) from None
+
+
+def diverged(sign: str, checkpoint: str | None = None) -> TrainingError:
+    return TrainingError(
+        f"Training has diverged: {sign}. A huge label, weight or raw feature does that at each "
+        "restart: 'easyrec-stream stats' shows each one's range, and a data_config.filter such as "
+        '"price < 1e6" drops its rows. Otherwise lower the learning rate or set '
+        "gradient_clipping_by_norm. Then run the same command to resume from "
+        f"{checkpoint or 'the last checkpoint'}. If that one diverges at once, name an earlier "
+        "one on the first line of the file 'checkpoint' beside it."
+    )
 
 
 def _is_sound(tensor: tf.Tensor, trained: bool) -> bool:

@@ -47,6 +47,22 @@ def layers(config):
     )
 
 
+def constrained(config):
+    head = tf.keras.layers.Dense(
+        1, kernel_initializer="zeros", bias_constraint=tf.keras.constraints.NonNeg()
+    )
+    return Model(lambda model, ids, _: -model.head(_column(ids)), head=head)
+
+
+def flags(config):
+    def forward(model, ids, training):
+        model.seen.scatter_nd_update(ids[:, None], ids % 2 == 1)
+        return model.bias + 0 * _column(ids)
+
+    seen = tf.Variable([True, False, True, False, False, False], trainable=False)
+    return Model(forward, bias=tf.Variable(0.0), seen=seen)
+
+
 def nan_at_50(config):
     def forward(model, ids, training):
         return model.bias + 0 / _column(ids - 50)

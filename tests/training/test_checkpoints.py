@@ -205,3 +205,9 @@ def test_the_lock_dies_with_its_process(tmp_path):
         process.send_signal(signal.SIGKILL)
     with lock_model_dir(str(tmp_path)):
         assert str(os.getpid()) in (tmp_path / ".lock").read_text()
+
+
+@pytest.mark.parametrize("name", ["rate[0.1]", "a\\b"])
+def test_a_folder_that_tensorflow_could_not_read_back_is_refused(tmp_path, name):
+    with pytest.raises(TrainingError, match="for a pattern"):
+        publish(tmp_path / name, 1)

@@ -24,7 +24,7 @@ from easyrec_stream.training.origin import choose_origin, record_config
 from easyrec_stream.training.progressive import ProgressiveMetrics, Scores
 from easyrec_stream.training.step import Learner, to_scores
 from easyrec_stream.training.stopping import Stopper
-from easyrec_stream.training.weights import op_message
+from easyrec_stream.training.weights import diverged, op_message
 
 log = logging.getLogger(__name__)
 
@@ -121,10 +121,7 @@ class Job:
             self.eagerly(tell_all)
 
     def diverged(self) -> TrainingError:
-        return TrainingError(
-            f"Training has diverged after step {self.run.step}. Lower the learning rate, set "
-            "gradient_clipping_by_norm or scale the raw features, then restart all tasks."
-        )
+        return diverged(f"the loss is not finite after step {self.run.step}, so stop all tasks")
 
     def _model_fn(self, features: Any, labels: Any, mode: str, config: Any) -> Any:
         self._keeper = keeper = _JobKeeper(self, config.num_ps_replicas)

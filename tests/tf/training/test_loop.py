@@ -194,6 +194,28 @@ def test_a_failing_model_publishes_nothing_ruined(hub, job, plug_in, words, step
     assert not list(Path(config.model_dir).glob(f"model.ckpt-{step + 1}*"))
 
 
+def test_a_huge_feature_ruins_no_checkpoint_and_a_filter_gets_past_it(tmp_path):
+    (tmp_path / "rows.csv").write_text("0,1\n1,2\n0,1e20\n1,3\n0,4\n1,5\n")
+    config = parse_config(f"""
+        model_dir: "{tmp_path}/model" train_input_path: "{tmp_path}/rows.csv"
+        data_config {{
+          input_type: CSVInput batch_size: 2 shuffle: false num_epochs: 1 label_fields: "label"
+          input_fields {{ input_name: "label" input_type: INT32 }}
+          input_fields {{ input_name: "price" input_type: FLOAT }}
+        }}
+        feature_configs {{ input_names: "price" feature_type: RawFeature }}
+        train_config {{ save_checkpoints_steps: 1 keep_checkpoint_max: 1 }}
+        model_config {{
+          model_class: "MultiTower" multi_tower {{ towers {{ input: "all" }} }}
+          feature_groups {{ group_name: "all" feature_names: "price" }}
+        }}
+    """)
+    with pytest.raises(TrainingError, match=r"moving_variance .*ckpt-2 .*data_config\.filter"):
+        train(config)
+    config.data_config.filter.append("price < 1e6")
+    assert read_status(train(config).checkpoint)["trained"] == 5
+
+
 def test_a_full_disk_leaves_the_previous_checkpoint(hub, job):
     put_ids(hub, range(SIZE))
     config = job(train="save_checkpoints_steps: 2 keep_checkpoint_max: 1", size=10**7)

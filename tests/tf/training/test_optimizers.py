@@ -103,11 +103,11 @@ def test_updates_follow_the_formula_and_leave_other_rows_alone(kind, more, formu
     np.testing.assert_array_equal(table[[0, 2, 4]], start[[0, 2, 4]])
 
 
-def changes(text, with_wide_part=False):
-    """How far a gradient of 1 moves a wide table, a deep table and a kernel."""
+def changes(text, with_wide_part=False, size=1):
+    """How far a gradient of `size` moves a wide table, a deep table and a kernel."""
     variables = {name: tf.Variable([[0.0]]) for name in ("wide", "deep", "kernel")}
     optimizers = make(text, variables, [variables["wide"]] if with_wide_part else ())
-    one = tf.ones([1, 1])
+    one = tf.ones([1, 1]) * size
     gradients = {
         name: one if name == "kernel" else tf.IndexedSlices(one, tf.constant([0]))
         for name in optimizers.variables
@@ -128,3 +128,8 @@ def test_multiplier_clipping_and_freezing():
     assert changes(sgd(1) + 'freeze_gradient: "de+p"') == [1, 0, 1]
     with pytest.raises(ConfigError, match="'nothing' matches none of: wide, deep"):
         changes(sgd(1) + 'freeze_gradient: "nothing"')
+
+
+@pytest.mark.parametrize("size, moved", [(0, 0), (0.1, 0.1), (1e30, 3**-0.5)])
+def test_clipping_leaves_small_gradients_and_tames_huge_ones(size, moved):
+    assert changes(sgd(1) + "gradient_clipping_by_norm: 1", size=size) == pytest.approx([moved] * 3)

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from easyrec_stream.config import load_config, parse_config
 from easyrec_stream.errors import StreamError
+from easyrec_stream.training.exchange import JointStep
 from easyrec_stream.training.step import Learner, Step
 from tests.support.shared import ROOT
 
@@ -67,6 +68,19 @@ def test_a_dict_of_logits_trains_each_label():
     assert scores.loss == pytest.approx(2 * np.log(2))
     assert weights == {"model/heads/label": 0.25, "model/heads/other": -0.25}
     np.testing.assert_array_equal(scores.labels.T, [TABLE["label"], TABLE["other"]])
+
+
+def test_a_weights_constraint_is_kept():
+    _, weights = take_step(learner_of("constrained"))
+    assert sorted(each.item() for each in weights.values()) == [-0.75, 0]
+
+
+def test_a_flag_that_one_worker_changes_reaches_the_others():
+    busy, idle = learner_of("flags"), learner_of("flags")
+    share = JointStep(busy).share([tf.constant(part) for part in busy.network.parser.pack(TABLE)])
+    JointStep(idle).apply(0, share)
+    flags = idle.network.variables["model/seen"].numpy()
+    assert flags.tolist() == [True, True, False, True, False, False]
 
 
 def test_variable_names_do_not_depend_on_what_was_built_before():
