@@ -79,7 +79,7 @@ def _row(name: str, shard: dict[str, Any]) -> list[str]:
         sum(shard["rejected"].values()),
         shard["expired"],
     ]
-    epoch = f"epoch {shard['epoch'] + 1}" if shard["epoch"] else ""
+    epoch = f"{shard['epoch']} epoch(s) done" if shard["epoch"] else ""
     return [
         _one_line(name),
         str(shard["sequence"]),

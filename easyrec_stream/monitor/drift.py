@@ -25,6 +25,8 @@ _PERCENTILES = [(hundredth + 0.5) / 100 for hundredth in range(100)]
 _TIE_PERCENT = 5
 _ID_SHARE = 0.01
 _ID_BINS = 20
+# Far below the chance that `noise` allows, since rare values tend to come in bursts.
+_STOP_CHANCE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,8 @@ def severity(drift: Drift) -> tuple[int, float]:
 def _judge(name: str, old: Summary, new: Summary, tolerance: float) -> Drift:
     aspects = list(_aspects(old, new))
     drifted = [aspect for aspect in aspects if aspect.psi > max(tolerance, aspect.noise)]
+    if not drifted and _has_stopped(old, new) and (psi := _psi(Bin("set", 1, 0))) > tolerance:
+        return Drift(name, DRIFTED, psi, aspects[0].bins, _in_words(aspects[0].bins[0]))
     if not drifted and (not aspects or any(aspect.noise > tolerance for aspect in aspects)):
         fewest = min((size for aspect in aspects for size in aspect.sizes), default=0)
         return Drift(name, TOO_FEW, None, [], f"one side has only {fewest:,}")
@@ -109,8 +113,19 @@ def _judge(name: str, old: Summary, new: Summary, tolerance: float) -> Drift:
     moved = max(bins, key=lambda each: (round(_psi(each), 9), each.after))
     if drifted and drifted[0] is aspects[0]:
         moved = aspects[0].bins[0]
-    change = f"{moved.label}: {moved.before:.1%} -> {moved.after:.1%}"
-    return Drift(name, DRIFTED if drifted else STEADY, worst.psi, bins, change)
+    return Drift(name, DRIFTED if drifted else STEADY, worst.psi, bins, _in_words(moved))
+
+
+def _has_stopped(old: Summary, new: Summary) -> bool:
+    """Whether one side is all default, beyond chance. A rare click moves too few rows for PSI."""
+    unset, other = sorted((old, new), key=lambda side: side.rows - side.default)
+    if not unset.rows or unset.default < unset.rows:
+        return False
+    return (other.rows / (other.rows + unset.rows)) ** (other.rows - other.default) < _STOP_CHANCE
+
+
+def _in_words(moved: Bin) -> str:
+    return f"{moved.label}: {moved.before:.1%} -> {moved.after:.1%}"
 
 
 def _aspects(old: Summary, new: Summary) -> Iterator[_Aspect]:

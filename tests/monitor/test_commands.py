@@ -123,3 +123,10 @@ def test_small_differences_of_a_weight_count_as_zero():
     for before in (old, new):
         change = compare_weight("w", before, new, 1e-3)
         assert (change.verdict, change.where) == ("not finite", [0, 1])
+
+
+def test_status_counts_the_epochs_that_are_done(command, model_dir):
+    shutil.copytree(ROOT / "tests/samples/checkpoint-v1/model", model_dir)
+    for path in model_dir.glob("*.offset"):
+        path.write_text('{"a.csv": {"v": 1, "topic": "files:.", "sequence": 0, "epoch": 1}}')
+    assert "1 epoch(s) done" in command("status", "model")[1]

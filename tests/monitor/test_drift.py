@@ -131,3 +131,14 @@ def test_rows_trained_again_after_a_kill_are_not_counted_twice(job_config, model
     assert [(s.moments.count, s.moments.min) for s in serials] == [
         (2000, n) for n in (0, 2000, 4000)
     ]
+
+
+@pytest.mark.parametrize(("clicks", "verdict"), [(100, "drifted"), (10, "steady")])
+def test_a_rare_label_that_stops_altogether_is_drift(clicks, verdict):
+    before = statistics_of(
+        make_rows(10_000, 1, label=lambda _: np.int32(np.arange(10_000) < clicks))
+    )
+    after = statistics_of(make_rows(10_000, 2, label=0))
+    for sides in (before, after), (after, before):
+        assert {d.name: d.verdict for d in compare(*sides, 0.2)}["label"] == verdict
+    assert {drift.verdict for drift in compare(before, after, 100)} == {"steady"}
