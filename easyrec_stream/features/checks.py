@@ -1,7 +1,7 @@
 """Finds the rows that would crash a TensorFlow op or feed it NaN, so that they can be rejected."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -21,6 +21,7 @@ from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 MAX_COMBINATIONS = 100_000
 
 _NOT_FINITE = "not a finite number"
+_LARGE = 2.0**64
 _Fields = dict[str, DatasetConfig.Field]
 
 
@@ -29,6 +30,8 @@ class ValueCheck:
     field: str
     reason: str
     _flags: Callable[[pa.Table], np.ndarray]
+    #: A number of smaller magnitude cannot fail, so a column of those needs no look.
+    safe_below: float = 0.0
 
     def failing(self, table: pa.Table) -> np.ndarray | None:
         """Flags the failing rows of a typed table with defaults applied; None if all pass."""
@@ -117,9 +120,9 @@ def _feature_checks(feature: FeatureConfig, fields: _Fields) -> Iterator[ValueCh
             yield _on_field(first, "not an integer", cells.not_integers)
     elif kind == FeatureConfig.RawFeature:
         single = feature.raw_input_dim == 1 and not feature.seq_multi_sep
-        yield _on_field(
-            first, _NOT_FINITE if single else "malformed vector", partial(_bad_raw, feature)
-        )
+        reason = _NOT_FINITE if single else "malformed vector"
+        check = _on_field(first, reason, partial(_bad_raw, feature))
+        yield replace(check, safe_below=_safe_below(feature)) if single else check
     elif kind == FeatureConfig.TagFeature:
         if integers or feature.kv_separator:
             yield _on_field(first, "malformed tags", partial(_bad_tags, feature))
@@ -150,6 +153,15 @@ def _bad_numbers(feature: FeatureConfig, numbers: np.ndarray) -> np.ndarray:
         result = double(numbers)
         flags |= np.isnan(result) if settings.boundaries(feature) else ~np.isfinite(result)
     return flags
+
+
+def _safe_below(feature: FeatureConfig) -> float:
+    """A bound on the numbers that `_bad_numbers` passes. Scaling keeps their order."""
+    if numpy_double(feature.normalizer_fn):
+        return 0.0
+    with np.errstate(all="ignore"):
+        failing = _bad_numbers(feature, np.array([-_LARGE, _LARGE], np.float32))
+    return 0.0 if failing.any() else _LARGE
 
 
 def _vectors(text: pa.Array, separators: str, width: int) -> np.ndarray:

@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from easyrec_stream.features.cells import column
+from easyrec_stream.errors import ConfigError
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
+from easyrec_stream.stream.arrays import contiguous, text_buffers, to_numpy
 
 DTYPES = {
     DatasetConfig.INT32: tf.int32,
@@ -27,38 +28,22 @@ class Packer:
         self._text = self._numbers.pop(tf.string, [])
         specs = [tf.TensorSpec([len(names), None], dtype) for dtype, names in self._numbers.items()]
         if self._text:
-            specs += [
-                tf.TensorSpec([], tf.string),
-                tf.TensorSpec([len(self._text), None], tf.int64),
-            ]
+            specs += [tf.TensorSpec([], tf.string), tf.TensorSpec([None], tf.int32)]
         self.signature = tuple(specs)
 
     def pack(self, table: pa.Table) -> tuple[np.ndarray | bytes, ...]:
+        columns = _columns(table)
         packed: list[np.ndarray | bytes] = []
         for dtype, names in self._numbers.items():
-            joined = pa.concat_arrays([column(table, name) for name in names])
-            array = joined.to_numpy(zero_copy_only=False).astype(dtype.as_numpy_dtype, copy=False)
+            joined = pa.concat_arrays([columns[name] for name in names])
+            array = to_numpy(joined).astype(dtype.as_numpy_dtype, copy=False)
             packed.append(array.reshape(len(names), table.num_rows))
-        if self._text:
-            packed += self._pack_text(table)
+        if self._text and table.num_rows:
+            edges, data = text_buffers(_joined_text([columns[name] for name in self._text]))
+            packed += data.tobytes(), edges
+        elif self._text:
+            packed += b"", np.zeros(1, np.int32)
         return tuple(packed)
-
-    def _pack_text(self, table: pa.Table) -> tuple[bytes, np.ndarray]:
-        """The bytes of all cells, and for each column where each cell starts and the last ends."""
-        rows = table.num_rows
-        edges = np.zeros((len(self._text), rows + 1), np.int64)
-        if not rows:
-            return b"", edges
-        parts = []
-        for index, name in enumerate(self._text):
-            cells = column(table, name)
-            _, offsets, data = cells.buffers()
-            width = np.int64 if pa.types.is_large_string(cells.type) else np.int32
-            edges[index] = np.frombuffer(offsets, width, cells.offset + rows + 1)[cells.offset :]
-            parts.append(memoryview(data or b"")[edges[index, 0] : edges[index, -1]])
-        ends = np.cumsum(edges[:, -1] - edges[:, 0])
-        edges += (ends - edges[:, -1])[:, None]
-        return b"".join(parts), edges
 
     def unpack(self, *packed: tf.Tensor) -> dict[str, tf.Tensor]:
         fields: dict[str, tf.Tensor] = {}
@@ -66,7 +51,22 @@ class Packer:
             fields.update(zip(names, tf.unstack(array, len(names)), strict=True))
         if self._text:
             data, edges = packed[-2:]
-            cells = tf.strings.substr(data, edges[:, :-1], edges[:, 1:] - edges[:, :-1])
-            columns = tf.unstack(tf.ensure_shape(cells, [len(self._text), None]))
+            cells = tf.strings.substr(data, edges[:-1], edges[1:] - edges[:-1])
+            columns = tf.unstack(tf.reshape(cells, [len(self._text), -1]))
             fields.update(zip(self._text, columns, strict=True))
         return fields
+
+
+def _columns(table: pa.Table) -> dict[str, pa.Array]:
+    batches = table.to_batches()
+    columns = batches[0].columns if len(batches) == 1 else map(contiguous, table.columns)
+    return dict(zip(table.schema.names, columns, strict=True))
+
+
+def _joined_text(columns: list[pa.Array]) -> pa.Array:
+    try:
+        return pa.concat_arrays(columns)
+    except pa.ArrowInvalid as error:
+        if "overflow" not in str(error):
+            raise
+        raise ConfigError("A batch holds over 2 GB of text. Lower batch_size.") from error

@@ -1,4 +1,8 @@
-"""Cheap moves between Arrow and NumPy."""
+"""Cheap moves between Arrow and NumPy.
+
+Most calls into either library let go of the GIL, however little they do, and getting it back from
+a busy thread costs more than the call. So the stages make few calls, each on many columns.
+"""
 
 from typing import Any
 
@@ -7,6 +11,11 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from easyrec_stream.stream.chunk import Bools
+
+_DTYPES = {
+    pa.from_numpy_dtype(kind).id: np.dtype(kind)
+    for kind in (np.int32, np.int64, np.float32, np.float64)
+}
 
 
 def contiguous(column: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -20,6 +29,11 @@ def to_bools(mask: pa.Array) -> Bools:
     return (mask.fill_null(False) if mask.null_count else mask).to_numpy(zero_copy_only=False)
 
 
+def none(flags: Bools) -> bool:
+    """Like `not flags.any()`, without letting go of the GIL."""
+    return 1 not in flags.tobytes()
+
+
 def nulls(array: pa.Array) -> Bools | None:
     return to_bools(array.is_null()) if array.null_count else None
 
@@ -31,8 +45,17 @@ def from_numpy(values: npt.NDArray[Any], valid: Bools | None = None) -> pa.Array
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
+def to_numpy(numbers: pa.Array) -> npt.NDArray[Any]:
+    """Like the method of that name, which lets go of the GIL three times."""
+    dtype = _DTYPES.get(numbers.type.id)
+    if dtype is None or numbers.null_count or not len(numbers):
+        return numbers.to_numpy(zero_copy_only=False)
+    return np.frombuffer(numbers.buffers()[1], dtype, len(numbers), numbers.offset * dtype.itemsize)
+
+
 def text_buffers(text: pa.Array) -> tuple[npt.NDArray[np.int32], npt.NDArray[np.uint8]]:
     """A string or binary array's bytes, and where each value starts in them (and the last ends)."""
     _, offsets, data = text.buffers()
     starts = np.frombuffer(offsets, np.int32, len(text) + 1, text.offset * 4)
-    return starts - starts[0], np.frombuffer(data or b"", np.uint8)[starts[0] : starts[-1]]
+    values = np.frombuffer(data or b"", np.uint8)[starts[0] : starts[-1]]
+    return starts - starts[0] if starts[0] else starts, values

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from easyrec_stream.stream.batch import SHARD, TAGS, TICKET, Batch
+from easyrec_stream.stream.arrays import none
+from easyrec_stream.stream.batch import TAGS, Batch
 from easyrec_stream.stream.checks import Checked
 from easyrec_stream.stream.chunk import Bools, Int64s
 from easyrec_stream.stream.feed import Feed
@@ -149,7 +150,7 @@ class Batcher:
         tags = np.stack([np.full(size, slot), tickets, checked.sequences, numbers, times])
         table = checked.table
         assert table is not None
-        if done.any():
+        if not none(done):
             table, tags = table.filter(pa.array(~done)), tags[:, ~done]
         if table.num_rows:
             self._kept_any = True
@@ -178,14 +179,15 @@ class Batcher:
         for verdict, count in dropped.items():
             ledger.count(verdict, count)
 
-    def _hand_over(self, table: pa.Table, tags: Int64s) -> Batch:
-        for slot in np.flatnonzero(np.bincount(tags[SHARD])).tolist():
-            self._ledgers[slot].strike_off(tags[TICKET][tags[SHARD] == slot])
+    def _hand_over(self, table: pa.Table, tags: Int64s, tickets: dict[int, Int64s]) -> Batch:
+        for slot, own in tickets.items():
+            self._ledgers[slot].strike_off(own)
         self.offset = self._offset()
         return Batch(table, self.offset, tags, self._shards, self._settings.repeatable)
 
     def _hand_over_nothing(self) -> Batch:
-        return self._hand_over(self._settings.schema.empty_table(), np.zeros((TAGS, 0), np.int64))
+        no_rows = self._settings.schema.empty_table()
+        return self._hand_over(no_rows, np.zeros((TAGS, 0), np.int64), {})
 
     def _offset(self) -> str:
         return "{" + ",".join([ledger.entry() for ledger in self._ledgers]) + "}"

@@ -1,5 +1,6 @@
 """Decodes a chunk and gives each row its verdict: kept, filtered or rejected."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,6 +9,7 @@ import pyarrow as pa
 
 from easyrec_stream.features.checks import value_checks
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
+from easyrec_stream.stream.arrays import to_numpy
 from easyrec_stream.stream.chunk import Chunk, Int64s
 from easyrec_stream.stream.decode import Decoded, Decoder
 from easyrec_stream.stream.filters import Columns, Filter
@@ -94,7 +96,8 @@ class Checker:
         columns = [decoded.values[field.name] for field in self._schema.fields]
         table = pa.Table.from_arrays(columns, schema=self._schema.arrow)
         for check in self._value_checks:
-            verdicts.add(check.failing(table), Verdict(True, check.reason, check.field))
+            if not decoded.is_below(check.field, check.safe_below):
+                verdicts.add(check.failing(table), Verdict(True, check.reason, check.field))
         contents = _contents(chunk, verdicts.rejected_rows())
         nbytes = table.get_total_buffer_size() + 20 * len(sequences)
         return Checked(
@@ -107,8 +110,9 @@ class Checker:
             verdicts.add(decoded.missing.get(name), Verdict(True, f"missing {role}", name))
         if field.type in (pa.string(), pa.bool_()):
             return
-        values = decoded.values[name].to_numpy()
-        verdicts.add(~np.isfinite(values), Verdict(True, f"{role} is not finite", name))
+        values = to_numpy(decoded.values[name])
+        if not decoded.is_below(name, math.inf):
+            verdicts.add(~np.isfinite(values), Verdict(True, f"{role} is not finite", name))
         if role == "weight":
             verdicts.add(values < 0, Verdict(True, "negative weight", name))
 

@@ -1,5 +1,6 @@
 """Turns a reader's raw rows into typed columns, noting the values that do not fit."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyarrow.compute as pc
 
 from easyrec_stream.errors import ConfigError
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
-from easyrec_stream.stream.arrays import contiguous, from_numpy, nulls, text_buffers, to_bools
+from easyrec_stream.stream.arrays import contiguous, from_numpy, nulls, text_buffers, to_bools, to_numpy
 from easyrec_stream.stream.chunk import Bools
 from easyrec_stream.stream.delimited import Pieces
 from easyrec_stream.stream.schema import Field, Schema
@@ -18,6 +19,7 @@ from easyrec_stream.stream.verdicts import Verdict, Verdicts
 EMPTY_RULE = "empty features"
 MINUS_1024_RULE = "second feature is -1024"
 _INVALID_UTF8 = "invalid UTF-8"
+_NO_NUMBERS = (pa.string(), pa.bool_())
 
 
 class Decoded:
@@ -29,6 +31,12 @@ class Decoded:
         self.missing: dict[str, Bools] = {}
         #: Not yet rejected: a filter on other fields may drop these rows first.
         self.unfit: dict[str, tuple[Bools, str]] = {}
+        self._ranges: dict[str, tuple[float, float]] = {}
+
+    def is_below(self, name: str, magnitude: float) -> bool:
+        """True only if the field holds numbers, all of a smaller magnitude and none of them NaN."""
+        least, most = self._ranges.get(name, (math.nan, math.nan))
+        return -magnitude < least and most < magnitude
 
     def add(self, fields: Sequence[Field], raw: pa.Array) -> None:
         """Converts fields of one type, whose columns follow one another in `raw`, in one go."""
@@ -44,6 +52,10 @@ class Decoded:
             missing = missing.reshape(len(fields), -1)
             self.missing.update((f.name, rows) for f, rows in zip(fields, missing, strict=True))
             values = _fill(values, missing, fields)
+        if kind not in _NO_NUMBERS:
+            numbers = to_numpy(values)
+            shared = float(numbers.min(initial=0)), float(numbers.max(initial=0))
+            self._ranges.update((field.name, shared) for field in fields)
         for number, field in enumerate(fields):
             column = values.slice(number * self.size, self.size)
             self.values[field.name] = (
@@ -108,7 +120,7 @@ class Decoder:
             column = columns.setdefault(field.name, _NOTHING)
             if column is _NOTHING:
                 decoded.add([field], pa.nulls(decoded.size))
-            elif column.type == pa.binary() or (column.type == pa.string() != field.type):
+            elif _joins_others(column.type, field):
                 alike.setdefault((field.type_name, column.type.id), []).append(field)
             else:
                 self._convert_typed(field, column, decoded)
@@ -134,6 +146,13 @@ class Decoder:
 
 _MINUS_1024 = pa.scalar("-1024")
 _NOTHING = pa.nulls(0)
+
+
+def _joins_others(kind: pa.DataType, field: Field) -> bool:
+    """Whether it pays to convert such columns as one, and the id of their type says it all."""
+    if kind == pa.string():
+        return bool(field.type != kind)
+    return bool(kind == pa.binary() or pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
 
 def _text(column: pa.Array, name: str | None, verdicts: Verdicts) -> pa.Array:

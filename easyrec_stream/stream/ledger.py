@@ -1,19 +1,23 @@
 """Keeps track of which rows of a shard have been handed over."""
 
 import json
+from bisect import bisect_left
 from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 
+from easyrec_stream.stream.arrays import none
 from easyrec_stream.stream.chunk import Bools, Int64s
 from easyrec_stream.stream.position import EPOCH_STRIDE, Counts, Position
 from easyrec_stream.stream.verdicts import Verdict
 
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
+
 
 def row_numbers(sequences: Int64s) -> Int64s:
     """Each row's number within its record."""
-    if (sequences[1:] != sequences[:-1]).all():
+    if none(sequences[1:] == sequences[:-1]):
         return np.zeros(len(sequences), np.int64)
     return np.arange(len(sequences)) - np.searchsorted(sequences, sequences)
 
@@ -74,7 +78,7 @@ class Ledger:
 
     def advance(self, next_sequence: int, *, closed: bool = False, expired: bool = False) -> None:
         """Everything before `next_sequence` has been entered, or no longer exists."""
-        passed = int(np.searchsorted(self._ahead, next_sequence))
+        passed = bisect_left(self._ahead, next_sequence)
         if expired:
             behind, done = self._ahead[:passed], self._ahead_done[:passed]
             trained = np.setdiff1d(behind, behind[~done])
@@ -95,15 +99,17 @@ class Ledger:
         if self._entry is None:
             self.position = self._position()
             entry = {self.shard: self.position.to_entry()}
-            self._entry = json.dumps(entry, separators=(",", ":"))[1:-1]
+            self._entry = _to_json(entry)[1:-1]
         return self._entry
 
     def trim(self) -> None:
         """Forgets the records before the oldest open ticket."""
         self._gather()
-        start = len(self._done)
-        if start and not self._done[oldest := self._done.argmin()]:
-            start = int(np.searchsorted(self._sequences, self._sequences[oldest]))
+        start = self._done.tobytes().find(0)
+        if start < 0:
+            start = len(self._done)
+        elif self._many_rows:
+            start = bisect_left(self._sequences, self._sequences[start])
         self._first_ticket += start
         self._sequences, self._times = self._sequences[start:], self._times[start:]
         self._done = self._done[start:]
@@ -122,7 +128,8 @@ class Ledger:
         if len(self._ahead):
             sequences = np.concatenate([sequences, self._ahead])
             done = np.concatenate([done, self._ahead_done])
-        size = done.tobytes().rfind(1) + 1
+        flags = done.tobytes()
+        size = flags.rfind(1) + 1
         plain = size == 0 or (
             not self._many_rows and not len(self._ahead) and sequences[size - 1] - first == size - 1
         )
@@ -132,7 +139,7 @@ class Ledger:
             sequence=sequence,
             epoch=epoch,
             distances=None if plain else sequences[:size] - first,
-            done=done[:size].copy(),
+            done=np.frombuffer(flags, np.bool_, size),
             time_ms=(int(self._times[0]) if is_open else self._last_time) or None,
             closed=self._closed and not is_open,
             counts=Counts(self._trained, dict(self._filtered), dict(self._rejected), self._expired),

@@ -1,6 +1,7 @@
 """One shard's position, and its saved form. docs/positions.md describes the format."""
 
 import base64
+import struct
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,6 +17,8 @@ VERSION = 1
 EPOCH_STRIDE = 1 << 36
 _MAX_ROWS = 1 << 28
 _MAX_SEQUENCE = 1 << 62
+#: Shuffled bits hardly compress, so a bitmap up to this size is left as it is.
+_STORED_BYTES = 1024
 MAX_EPOCHS = _MAX_SEQUENCE // EPOCH_STRIDE - 1
 
 
@@ -59,9 +62,7 @@ class Position:
     def to_entry(self) -> dict[str, Any]:
         entry: dict[str, Any] = {"v": VERSION, "topic": self.topic, "sequence": self.sequence}
         if len(self.done):
-            # The smallest tables: setting up the default ones costs more than a bitmap does.
-            deflater = zlib.compressobj(1, wbits=9, memLevel=1, strategy=zlib.Z_RLE)
-            bitmap = deflater.compress(np.packbits(self.done).tobytes()) + deflater.flush()
+            bitmap = _as_zlib(np.packbits(self.done).tobytes())
             entry["rows"] = len(self.done)
             entry["done"] = base64.b64encode(bitmap).decode()
             if self.distances is not None:
@@ -100,6 +101,17 @@ class Position:
             fingerprint=_typed(entry.get("fingerprint", ""), str) or None,
             origin=Origin(_number(origin[0]), _time(origin[1])) if origin else None,
         )
+
+
+def _as_zlib(bitmap: bytes) -> bytes:
+    size = len(bitmap)
+    if size <= _STORED_BYTES:
+        # A stored block, which spares each batch two waits for the GIL for each of its shards.
+        head = struct.pack("<3BHH", 0x78, 1, 1, size, size ^ 0xFFFF)
+        return head + bitmap + struct.pack(">I", zlib.adler32(bitmap))
+    # The smallest tables: setting up the default ones costs more than a bitmap does.
+    deflater = zlib.compressobj(1, wbits=9, memLevel=1, strategy=zlib.Z_RLE)
+    return deflater.compress(bitmap) + deflater.flush()
 
 
 def _to_runs(distances: Int64s) -> list[list[int]]:

@@ -110,7 +110,7 @@ def _text(column: pa.Array) -> tuple[pa.Array, Bools | None]:
 
 def _is_ascii(text: pa.Array) -> bool:
     """Arrow validates UTF-8 value by value; ASCII, the usual case, needs just one pass."""
-    return bool(len(text) and text_buffers(text)[1].max(initial=0) < 0x80)
+    return bool(len(text) and text_buffers(text)[1].tobytes().isascii())
 
 
 def _utf8(value: bytes | None) -> str | None:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from easyrec_stream.stream.arrays import none
 from easyrec_stream.stream.chunk import Bools, Int64s
 
 
@@ -28,6 +29,8 @@ class Verdicts:
             return
         places = np.asarray(rows)
         if places.dtype == np.bool_:
+            if none(places):
+                return
             places = np.flatnonzero(places)
         places = places[self.codes[places] == 0]
         if len(places):

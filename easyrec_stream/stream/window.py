@@ -7,15 +7,25 @@ one gather a window, and keeps a position's bitmap no longer than the window.
 import math
 import time
 from collections import deque
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from easyrec_stream.stream.arrays import from_numpy
+from easyrec_stream.stream.batch import SHARD, TICKET
 from easyrec_stream.stream.chunk import Int64s
 
 _LARGE_BYTES = 16 << 20
+
+
+class Ready(NamedTuple):
+    table: pa.Table
+    tags: Int64s
+    #: The rows' tickets, by their shard's slot.
+    tickets: dict[int, Int64s]
 
 
 class Window:
@@ -24,8 +34,8 @@ class Window:
         self.rows = 0
         self.nbytes = 0.0
         self.since = math.inf
-        #: Batches of the window being used up, with their tags.
-        self.ready: deque[tuple[pa.Table, Int64s]] = deque()
+        #: Batches of the window being used up.
+        self.ready: deque[Ready] = deque()
         self._batch_size = batch_size
         self._rng = rng
         self._tables: list[pa.Table] = []
@@ -59,6 +69,22 @@ class Window:
         if large:
             # The allocator would keep each of the window's copies for a while.
             pa.default_memory_pool().release_unused()
-        for start in range(0, size, self._batch_size):
-            stop = min(start + self._batch_size, size)
-            self.ready.append((table.slice(start, stop - start), tags[:, start:stop]))
+        for number, tickets in enumerate(_tickets(tags[:, :size], self._batch_size)):
+            start, stop = number * self._batch_size, min((number + 1) * self._batch_size, size)
+            self.ready.append(Ready(table.slice(start, stop - start), tags[:, start:stop], tickets))
+
+
+def _tickets(tags: Int64s, batch_size: int) -> list[dict[int, Int64s]]:
+    """For each batch, its rows' tickets by shard. One sort serves the whole window."""
+    size, slots = tags.shape[1], int(tags[SHARD].max()) + 1
+    batches = math.ceil(size / batch_size)
+    keys = np.arange(size) // batch_size * slots + tags[SHARD]
+    # NumPy sorts the narrowest types in linear time.
+    order = keys.astype(np.min_scalar_type(batches * slots)).argsort(kind="stable")
+    keys, tickets = keys[order], tags[TICKET][order]
+    edges = [0, *(np.flatnonzero(keys[1:] != keys[:-1]) + 1).tolist(), size]
+    found: list[dict[int, Int64s]] = [{} for _ in range(batches)]
+    for start, stop in pairwise(edges):
+        batch, slot = divmod(int(keys[start]), slots)
+        found[batch][slot] = tickets[start:stop]
+    return found
