@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from easyrec_stream.stream.chunk import Bools
+from easyrec_stream.stream.chunk import Bools, Int64s
 
+_UNCHECKED = pc.TakeOptions(boundscheck=False)
 _DTYPES = {
     pa.from_numpy_dtype(kind).id: np.dtype(kind)
     for kind in (np.int32, np.int64, np.float32, np.float64)
@@ -34,6 +36,15 @@ def none(flags: Bools) -> bool:
     return 1 not in flags.tobytes()
 
 
+def every(flags: Bools) -> bool:
+    return 0 not in flags.tobytes()
+
+
+def rises(numbers: Int64s) -> bool:
+    """Whether they never fall."""
+    return none(numbers[1:] < numbers[:-1])
+
+
 def nulls(array: pa.Array) -> Bools | None:
     return to_bools(array.is_null()) if array.null_count else None
 
@@ -43,6 +54,11 @@ def from_numpy(values: npt.NDArray[Any], valid: Bools | None = None) -> pa.Array
     bitmap = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
     buffers = [bitmap, pa.py_buffer(np.ascontiguousarray(values))]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def take(values: Any, places: npt.NDArray[Any], valid: Bools | None = None) -> Any:
+    """From an array or a table. The places must exist."""
+    return pc.call_function("take", [values, from_numpy(places, valid)], _UNCHECKED)
 
 
 def to_numpy(numbers: pa.Array) -> npt.NDArray[Any]:

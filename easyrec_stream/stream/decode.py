@@ -9,7 +9,14 @@ import pyarrow.compute as pc
 
 from easyrec_stream.errors import ConfigError
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
-from easyrec_stream.stream.arrays import contiguous, from_numpy, nulls, text_buffers, to_bools, to_numpy
+from easyrec_stream.stream.arrays import (
+    contiguous,
+    from_numpy,
+    nulls,
+    text_buffers,
+    to_bools,
+    to_numpy,
+)
 from easyrec_stream.stream.chunk import Bools
 from easyrec_stream.stream.delimited import Pieces
 from easyrec_stream.stream.schema import Field, Schema

@@ -8,8 +8,8 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from easyrec_stream.stream.arrays import from_numpy, text_buffers
-from easyrec_stream.stream.chunk import Bools
+from easyrec_stream.stream.arrays import every, take, text_buffers
+from easyrec_stream.stream.chunk import Bools, Int64s
 
 
 class Pieces:
@@ -18,7 +18,7 @@ class Pieces:
     def __init__(self, rows: pa.Array, separator: str) -> None:
         split = _split_on_byte if len(separator.encode()) == 1 else _split_on_text
         self._values, self._stride, filled, starts = split(rows, separator)
-        self._filled = None if filled.all() else filled
+        self._filled = None if every(filled) else filled
         self._first = starts[:-1] * self._stride
         #: How many pieces each row has.
         self.counts = starts[1:] - starts[:-1]
@@ -35,7 +35,7 @@ class Pieces:
         if self._filled is not None:
             filled = self._filled.take(places // self._stride)
             valid = filled if valid is None else valid & filled
-        return pc.take(self._values, from_numpy(places, valid), boundscheck=False)
+        return take(self._values, places, valid)
 
 
 class _Split(NamedTuple):
@@ -59,19 +59,27 @@ def _split_on_byte(rows: pa.Array, separator: str) -> _Split:
     followed by the separator after it (nothing, at the end of a row)."""
     bounds, data = text_buffers(rows)
     cuts = np.flatnonzero(data == ord(separator))
-    starts = (np.searchsorted(cuts, bounds) + np.arange(len(bounds))).astype(np.int32)
-    last = starts[1:] - 1
-    if (starts[1:] - starts[:-1] == starts[1]).all():
-        ends = np.empty((len(rows), starts[1]), np.int32)
-        ends[:, :-1] = cuts.reshape(len(rows), starts[1] - 1)
-        ends[:, -1] = bounds[1:]
+    grid = _as_grid(cuts, bounds)
+    offsets = np.empty(2 * (len(cuts) + len(rows)) + 1, np.int32)
+    if grid is None:
+        starts = (np.searchsorted(cuts, bounds) + np.arange(len(bounds))).astype(np.int32)
+        offsets[1::2] = np.insert(cuts, starts[1:] - np.arange(1, len(bounds)), bounds[1:])
     else:
-        ends = np.insert(cuts, starts[1:] - np.arange(1, len(bounds)), bounds[1:])
-    offsets = np.empty(2 * ends.size + 1, np.int32)
-    offsets[0] = 0
-    offsets[1::2] = ends.ravel()
-    np.add(ends.ravel(), 1, out=offsets[2::2], casting="unsafe")
-    offsets[2 * last + 2] = bounds[1:]
+        width = grid.shape[1] + 1
+        starts = np.arange(0, width * len(bounds), width, dtype=np.int32)
+        ends = offsets[1:].reshape(len(rows), width, 2)[:, :, 0]
+        ends[:, :-1], ends[:, -1] = grid, bounds[1:]
+    np.add(offsets[1::2], 1, out=offsets[2::2])
+    offsets[2 * starts] = bounds
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-    values = pa.Array.from_buffers(pa.string(), 2 * ends.size, buffers)
-    return _Split(values, 2, ends.ravel() > offsets[:-1:2], starts)
+    values = pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
+    return _Split(values, 2, offsets[1::2] > offsets[:-1:2], starts)
+
+
+def _as_grid(cuts: Int64s, bounds: npt.NDArray[np.int32]) -> Int64s | None:
+    """The cuts with a line for each row, if all rows have equally many."""
+    rows = len(bounds) - 1
+    if not len(cuts) or len(cuts) % rows:
+        return None
+    grid = cuts.reshape(rows, -1)
+    return grid if every(grid[:, 0] >= bounds[:-1]) and every(grid[:, -1] < bounds[1:]) else None

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from easyrec_stream.errors import ExpiredError, SourceError
+from easyrec_stream.stream.arrays import rises
 from easyrec_stream.stream.checks import Checked, Checker
 from easyrec_stream.stream.chunk import Chunk, Int64s, Start
 from easyrec_stream.stream.position import EPOCH_STRIDE, MAX_EPOCHS
@@ -140,7 +141,7 @@ class Feed:
         size = 0 if chunk.rows is None else len(chunk.rows)
         if len(sequences) != size or (times is not None and len(times) != size):
             problem = "does not have one sequence (and time) for each row"
-        elif size and (sequences[0] < self._sequence or (sequences[1:] < sequences[:-1]).any()):
+        elif size and (sequences[0] < self._sequence or not rises(sequences)):
             problem = f"has sequences that fall, or lie before {self._sequence}"
         elif size and self._context.reader.repeatable and sequences[-1] >= EPOCH_STRIDE - 1:
             problem = f"has sequences above {EPOCH_STRIDE - 2:,}, too many for a repeatable reader"

@@ -12,9 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from easyrec_stream.stream.arrays import from_numpy
+from easyrec_stream.stream.arrays import take
 from easyrec_stream.stream.batch import SHARD, TICKET
 from easyrec_stream.stream.chunk import Int64s
 
@@ -62,10 +61,7 @@ class Window:
         table = table.slice(0, size).combine_chunks()
         if self._rng:
             order = self._rng.permutation(size)
-            table, tags = (
-                pc.take(table, from_numpy(order), boundscheck=False),
-                tags.take(order, axis=1),
-            )
+            table, tags = take(table, order), tags.take(order, axis=1)
         if large:
             # The allocator would keep each of the window's copies for a while.
             pa.default_memory_pool().release_unused()

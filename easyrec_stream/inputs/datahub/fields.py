@@ -1,6 +1,8 @@
 """Columns out of the protobuf `Data` messages of many records."""
 
 from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -9,13 +11,13 @@ from google.protobuf.message import DecodeError
 
 from easyrec_stream.inputs.datahub.spans import cut
 from easyrec_stream.protos.datahub_pb2 import Data, Field
+from easyrec_stream.stream.arrays import none
 from easyrec_stream.stream.chunk import Int64s
 
 _TAG = 0x0A  # Field 1, length-delimited: both Data.fields and Field.value.
 _PADDING = bytes(16)
-# The first four bytes of a short field, as a function of its size: tag, size - 2, tag, size - 4.
-_HEAD_PER_BYTE = np.uint32(1 << 8 | 1 << 24)
-_HEAD_BASE = np.uint32((_TAG - (2 << 8) + (_TAG << 16) - (4 << 24)) % 2**32)
+#: Lengths below this take one or two bytes, and are looked up in tables rather than worked out.
+_TABLED = 1 << 14
 
 _Bytes = npt.NDArray[np.uint8]
 
@@ -75,21 +77,22 @@ def walk_columns(records: list[bytes], places: Sequence[int]) -> list[pa.Array] 
     """
     joined = b"".join([*records, _PADDING])
     data = np.frombuffer(joined, np.uint8)
-    # The four bytes from each place on. For a short value: tag, length, tag, length.
-    words = np.ndarray(len(joined) - 3, "<u4", joined, strides=1)
+    # The eight bytes from each place on: room for a field's two tags and two lengths.
+    words = np.ndarray(len(joined) - 7, "<u8", joined, strides=1)
     record_sizes = np.fromiter(map(len, records), np.int64, len(records))
     record_ends = record_sizes.cumsum()
+    tables = _tables()
 
     # bounds[i] is where field i begins in each record, or the record's end if it has none.
     bounds = np.empty((places[-1] + 2, len(records)), np.int32)
-    heads = np.empty((places[-1] + 1, len(records)), "<u4")
-    tags, lengths = (heads.view(np.uint8)[:, byte::4] for byte in (0, 1))
+    heads = np.empty((places[-1] + 1, len(records)), "<u8")
+    tags = heads.view(np.uint8)[:, ::8]
+    lengths = np.ndarray(heads.shape, "<u2", heads, offset=1, strides=heads.strides)
     bounds[0] = at = record_ends - record_sizes
     for place in range(len(heads)):
         heads[place] = words[at]
-        at += 2
-        length = lengths[place].astype(np.int64)
-        at += length if length.max() < 0x80 else sum(_varints(data, at - 1)) - 1
+        steps = tables.field_sizes[lengths[place]]
+        at += steps if steps.all() else sum(_varints(data, at + 1)) + 1
         bounds[place + 1] = np.minimum(at, record_ends, out=at)
 
     begins, ends = bounds[:-1], bounds[1:]
@@ -97,18 +100,42 @@ def walk_columns(records: list[bytes], places: Sequence[int]) -> list[pa.Array] 
         if ((tags != _TAG) & (begins < ends)).any():
             return None
         begins, ends, heads = begins[places], ends[places], heads[places]
-    sizes = (ends - begins).view(np.uint32)
-    present = sizes >= 4
-    starts = np.minimum(begins + 4, ends)
-    short = present & (sizes < 2 + 0x80) & (heads == sizes * _HEAD_PER_BYTE + _HEAD_BASE)
-    null = (sizes == 2) & (heads.astype(np.uint16) == _TAG)
-    others = np.flatnonzero(~(short | null | (sizes == 0)))
-    if len(others):
-        found = _long_values(data, begins.ravel()[others].astype(np.int64), ends.ravel()[others])
+    sizes = ends - begins
+    masks, expected, widths = tables.heads.take(sizes, axis=0, mode="clip").transpose(2, 0, 1)
+    starts = begins + widths.view(np.int64)
+    unusual = heads & masks != expected
+    if not none(unusual):
+        found = _long_values(data, begins[unusual].astype(np.int64), ends[unusual])
         if found is None:
             return None
-        starts.ravel()[others] = found
-    return cut(joined, starts, ends, present)
+        starts[unusual] = found
+    return cut(joined, starts, ends, sizes >= 4)
+
+
+class _Tables(NamedTuple):
+    #: By the two bytes after a field's tag: its whole size, or 0 if they do not tell.
+    field_sizes: Int64s
+    #: By a field's size: the mask, the value and the width of the bytes before its value.
+    #: Nothing matches where no plain field has that size, or in the last line.
+    heads: npt.NDArray[np.uint64]
+
+
+@cache
+def _tables() -> _Tables:
+    high, low = np.divmod(np.arange(1 << 16), 1 << 8)
+    field_sizes = np.select([low < 0x80, high < 0x80], [low + 2, (low - 0x80) + (high << 7) + 3])
+
+    def prefixed(head: bytes, size: int) -> bytes:
+        size += len(head)
+        return bytes([_TAG, size] if size < 0x80 else [_TAG, size & 0x7F | 0x80, size >> 7]) + head
+
+    # An absent field, a NULL, and a value of each size.
+    plain = [(b"", 0), (prefixed(b"", 0), 0)]
+    plain += [(prefixed(prefixed(b"", size), size), size) for size in range(_TABLED - 3)]
+    heads = [(0, 1, 0)] * (_TABLED + 4)
+    for head, size in plain:
+        heads[len(head) + size] = 256 ** len(head) - 1, int.from_bytes(head, "little"), len(head)
+    return _Tables(field_sizes, np.array(heads, np.uint64))
 
 
 def _long_values(data: _Bytes, begins: Int64s, ends: npt.NDArray[np.int32]) -> Int64s | None:

@@ -1,5 +1,6 @@
 """The reply to a read, in any protocol, with its records not yet decoded."""
 
+from bisect import bisect_left
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -38,13 +39,16 @@ class Page:
         return replace(
             self,
             records=earlier.records + self.records,
-            sequences=np.concatenate([earlier.sequences, self.sequences]),
-            times=np.concatenate([earlier.times, self.times]),
+            # As bytes, which keeps the GIL.
+            sequences=np.frombuffer(
+                earlier.sequences.tobytes() + self.sequences.tobytes(), np.int64
+            ),
+            times=np.frombuffer(earlier.times.tobytes() + self.times.tobytes(), np.int64),
         )
 
     def index(self, sequence: int) -> int:
         """How many of its records come before `sequence`."""
-        return int(self.sequences.searchsorted(sequence))
+        return bisect_left(self.sequences, sequence)
 
 
 def protobuf_page(payload: bytes) -> Page:

@@ -3,8 +3,6 @@
 import logging
 from collections.abc import Iterable, Iterator
 
-import numpy as np
-
 from easyrec_stream.errors import SourceError, TransientError
 from easyrec_stream.inputs.datahub.client import RefusedError
 from easyrec_stream.inputs.datahub.cursors import NO_SUCH_PLACE, Cursors
@@ -99,11 +97,10 @@ class Pager:
         if self._sought and page.sequences[0] > self.sequence:
             self._pass_gap(int(page.sequences[0]))
         self._sought = False
-        before = np.concatenate([[self.sequence - 1], page.sequences[:-1]])
-        (jumps,) = (page.sequences - before > 1).nonzero()
-        if len(jumps) and (self._gaps < _GAPS_TO_CHECK or jumps[0] == 0):
+        jump = _first_jump(page, self.sequence)
+        if jump is not None and (self._gaps < _GAPS_TO_CHECK or jump == 0):
             # Ask for the missing record by its sequence.
-            whole, self._cursor = int(jumps[0]), None
+            whole, self._cursor = jump, None
         else:
             whole = page.index(page.sequences[-1]) if _may_go_on(page) else len(page)
             self._held = page[whole:]
@@ -168,6 +165,15 @@ def joined(pages: Iterable[Page | None], size: float) -> Iterator[Page | None]:
         if held:
             yield held
         raise
+
+
+def _first_jump(page: Page, expected: int) -> int | None:
+    """The place of the first record that a gap comes before."""
+    sequences = page.sequences
+    if sequences[0] > expected:
+        return 0
+    place = (sequences[1:] - sequences[:-1] > 1).tobytes().find(1)
+    return None if place < 0 else place + 1
 
 
 def _may_go_on(page: Page) -> bool:

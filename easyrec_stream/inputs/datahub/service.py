@@ -21,6 +21,7 @@ from easyrec_stream.inputs.datahub.schema import (
     parse_schema,
 )
 from easyrec_stream.protos.datahub_pb2 import ReadRequest
+from easyrec_stream.stream.arrays import rises
 
 T = TypeVar("T")
 
@@ -110,9 +111,7 @@ class Service(Client):
                 page = pages.batch_page(payload) if batch else pages.protobuf_page(payload)
         if len(page) and not page.next_cursor:
             raise self.damaged("it has records but no next cursor")
-        if len(page) and (
-            page.sequences[0] < 0 or (page.sequences[1:] < page.sequences[:-1]).any()
-        ):
+        if len(page) and (page.sequences[0] < 0 or not rises(page.sequences)):
             raise self.damaged("its sequences are out of order")
         return page
 

@@ -4,6 +4,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from easyrec_stream.stream.arrays import every
 from easyrec_stream.stream.chunk import Bools
 
 _Places = npt.NDArray[np.integer]
@@ -25,7 +26,7 @@ def cut(buffer: bytes, starts: _Places, ends: _Places, present: Bools) -> list[p
         np.arange(0, 2 * columns, 2, dtype=np.int32),
         np.arange(0, offsets.size, 2 * columns, dtype=np.int32),
     )
-    valid = None if present.all() else pa.py_buffer(np.packbits(present, bitorder="little"))
+    valid = None if every(present) else pa.py_buffer(np.packbits(present, bitorder="little"))
     values = pieces.take(
         pa.Array.from_buffers(pa.int32(), picks.size, [valid, pa.py_buffer(picks)])
     )

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from easyrec_stream.errors import ConfigError
 
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 2 << 20
 #: What unpacking raises for a cut or corrupt file.
 DAMAGE = (EOFError, zlib.error)
 

@@ -15,6 +15,7 @@ from easyrec_stream.inputs.files.content import DAMAGE
 from easyrec_stream.inputs.files.csv_layout import Layout, Wanted, find_layout
 from easyrec_stream.inputs.files.csv_records import Records
 from easyrec_stream.inputs.files.csv_text import TextFile
+from easyrec_stream.stream.arrays import contiguous, text_buffers
 from easyrec_stream.stream.chunk import Chunk, Fault, Int64s
 
 _DECIMAL_COMMA = r"^\s*[-+]?[0-9.]*,[0-9]+([eE][-+]?[0-9]+)?\s*$"
@@ -128,11 +129,13 @@ class CSVInput(FileInput):
     def _habits(self, name: str, column: pa.ChunkedArray) -> Iterator[tuple[Int64s, str, bool]]:
         """Rows that show a habit, what to do about it, and whether they will be rejected."""
         data = self.config.data_config
-        if name in self.numbers and not data.HasField("decimal_separator"):
+        # A look at the bytes spares most columns the regular expressions.
+        text = text_buffers(contiguous(column))[1].tobytes() if len(column) else b""
+        if name in self.numbers and not data.HasField("decimal_separator") and b"," in text:
             yield _where(pc.match_substring_regex(column, _DECIMAL_COMMA)), _COMMA_ADVICE, True
-        if not data.file_encoding:
+        if not data.file_encoding and not text.isascii():
             yield _not_utf8(column), _ENCODING_ADVICE, True
-        if name not in self.numbers and name not in self._text_numbers:
+        if name not in self.numbers and name not in self._text_numbers and b".0" in text:
             pointed = pc.match_substring_regex(column, r"^-?[0-9]+\.0$")
             if pc.all(pointed).as_py():
                 yield _where(pointed), _POINT_ADVICE, False

@@ -9,6 +9,8 @@ from pyarrow.fs import LocalFileSystem
 from easyrec_stream.inputs.files import content
 
 _MAX_ROWS = 8192
+#: Long steps keep a column's dictionary in the cache while it is used.
+_BLOCKS = 2
 
 
 def open_parquet(path: str) -> pq.ParquetFile:
@@ -24,6 +26,6 @@ def open_parquet(path: str) -> pq.ParquetFile:
 
 def read_group(file: pq.ParquetFile, group: int, columns: Sequence[str]) -> Iterator[pa.Table]:
     sizes = file.metadata.row_group(group)
-    rows = content.BLOCK_BYTES * sizes.num_rows // max(sizes.total_byte_size, 1)
+    rows = _BLOCKS * content.BLOCK_BYTES * sizes.num_rows // max(sizes.total_byte_size, 1)
     for batch in file.iter_batches(min(max(rows, 1), _MAX_ROWS), [group], columns, False):
         yield pa.Table.from_batches([batch]).select(columns)
