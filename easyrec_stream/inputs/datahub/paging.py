@@ -165,6 +165,8 @@ def joined(pages: Iterable[Page | None], size: float) -> Iterator[Page | None]:
         if held:
             yield held
         raise
+    if held:
+        yield held
 
 
 def _first_jump(page: Page, expected: int) -> int | None:
