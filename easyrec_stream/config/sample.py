@@ -98,6 +98,8 @@ def one_pass(config: EasyRecConfig) -> EasyRecConfig:
     for name in ("dead_letter_dir", "drop_remainder", "follow_files", "eval_batch_size"):
         data.ClearField(name)
     data.shuffle = False
+    if data.snapshot.HasField("order"):
+        data.ClearField("shuffle")  # A replay's order decides it.
     data.num_epochs = 1
     return copy
 

@@ -144,11 +144,17 @@ class Decoder:
                 f"Column {field.name!r} of {self._topic} holds {column.type}, which no input "
                 "field can take. A list of lists needs a feature with seq_multi_sep."
             )
-        if depth:
-            column, clashing = join_lists(column, field.separators)
-            if clashing is not None:
-                decoded.unfit[field.name] = clashing, "list item holds the separator"
-        decoded.add([field], column)
+        try:
+            if depth:
+                column, clashing = join_lists(column, field.separators)
+                if clashing is not None:
+                    decoded.unfit[field.name] = clashing, "list item holds the separator"
+            decoded.add([field], column)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise ConfigError(
+                f"Column {field.name!r} of {self._topic} holds {inner}, which cannot be read as "
+                f"{field.type_name} ({error}). Change its input_type, or write it as text."
+            ) from error
 
 
 _MINUS_1024 = pa.scalar("-1024")

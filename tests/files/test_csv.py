@@ -93,6 +93,8 @@ def test_an_open_meaning_names_the_setting_that_settles_it(load, data, message, 
         ("label,user_id,price,PRICE \n".replace(",price", ",Price"), "", "both named 'price'"),
         (CLEAN, "with_header: false", "has a header.*with_header to true"),
         (BODY, "with_header: true", "no column 'label'.*with_header to false"),
+        ("label,amount,uid\n1,1.5,7\n0,2,8\n", "", "looks like a header, but names only 1"),
+        (CLEAN + "label,price,user_id\n1,2,3\n", "", r"in another order \(line 5"),
         ("1,a\n0,b\n", "", "have 2 cells, but the config has 3 columns"),
         ("label,user_id,price\n0,1,a,2\n1,0,b,3\n", "", "has 3 cells, but its rows have 4"),
         (b"PK\x03\x04 and so on", "", "zip or Excel file"),
@@ -104,6 +106,11 @@ def test_an_open_meaning_names_the_setting_that_settles_it(load, data, message, 
 def test_a_file_that_does_not_fit_the_config_is_refused(load, data, setting, message):
     with pytest.raises(es.StreamError, match=message):
         load(data, setting)
+
+
+def test_a_value_that_happens_to_be_a_field_name_is_data(load):
+    assert load("1,price,2\n0,b,3\n")[0] == [(1, "price", 2), (0, "b", 3)]
+    assert load(CLEAN + "1,price,2\n")[0] == [*ROWS, (1, "price", 2)]
 
 
 def test_without_a_header_cells_go_by_order_and_are_kept_as_they_are(load):

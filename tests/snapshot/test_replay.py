@@ -15,6 +15,14 @@ GLOBAL = "snapshot { order: GLOBAL_SHUFFLE }"
 SORTED = 'snapshot { order: SORTED sort_field: "price" }'
 
 
+@pytest.mark.parametrize("order", [BUFFER, GLOBAL, SORTED])
+@pytest.mark.parametrize("command", ["peek", "check", "stats"])
+def test_the_commands_that_sample_take_any_order(snapshot, tmp_path, command, order):
+    feature = 'feature_configs { input_names: "price" feature_type: RawFeature }'
+    (tmp_path / "replay.config").write_text(str(replay_config(snapshot, order, rest=feature)))
+    assert main([command, str(tmp_path / "replay.config")]) == 0
+
+
 def ids(rows):
     return [row[1] for row in rows]
 

@@ -56,6 +56,8 @@ class CSVInput(FileInput):
                 first, following = not following, int(records.lines[-1]) + 1
                 if following > sequence:
                     chunk = self._chunk(_from_line(records, sequence), layout)
+                    if layout.header:
+                        _refuse_other_header(part.path, chunk, layout)
                     if first and not sequence:
                         self._check_spelling(part.path, chunk)
                     if np.size(chunk.sequences):
@@ -180,6 +182,25 @@ def _not_data(
         if not same.true_count:
             return filtered
     return filtered | dict.fromkeys(_where(same).tolist(), "repeated header")
+
+
+def _refuse_other_header(path: str, chunk: Chunk, layout: Layout) -> None:
+    """Files joined with their columns in different orders would be misread from there on."""
+    assert isinstance(chunk.rows, pa.Table)
+    header = [title for title in layout.header or [] if title]
+    titles = pa.array([*header, *(codecs.BOM_UTF8 + title for title in header)])
+    rows, lines = chunk.rows, np.arange(len(chunk.rows))
+    for place in range(rows.num_columns):
+        named = _where(pc.is_in(rows.column(place), titles))
+        if not len(named):
+            return
+        rows, lines = rows.take(named), lines[named]
+    for row, cells in zip(lines.tolist(), rows.to_pylist(), strict=True):
+        if row not in chunk.filtered and len(set(cells.values())) == len(cells) > 1:
+            raise ConfigError(
+                f"{path!r} has its header again with the columns in another order (line "
+                f"{np.asarray(chunk.sequences)[row]} of its shard). Keep the joined files apart."
+            )
 
 
 def _not_utf8(column: pa.ChunkedArray) -> Int64s:

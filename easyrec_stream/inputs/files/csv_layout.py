@@ -13,6 +13,7 @@ from easyrec_stream.inputs.files.columns import loose, renamed, require_columns,
 from easyrec_stream.inputs.files.csv_records import Dialect
 
 _FIRST_ROWS = 200
+_NUMBER = re.compile(rb"[-+]?[0-9][0-9.,]*")
 _SEPARATORS = ",\t;|\x01\x02\x03 "
 
 
@@ -87,6 +88,7 @@ def _layout(path: str, head: bytes, start: int, separator: str, wanted: Wanted) 
             # EasyRec keeps them, and a model that it trained knows the ids with their spaces.
             spaced, rows = False, _rows(head[start:], Dialect(separator))
         places = _by_order(path, rows, wanted)
+        _refuse_partial_header(path, rows, wanted)
     else:
         end, header = rows[at]
         places = _by_name(path, header, wanted)
@@ -151,6 +153,26 @@ def _header_row(rows: _Rows, wanted: Wanted) -> int | None:
     if best <= len(wanted.loose_columns - set(map(loose, wanted.optional))) / 2:
         return None
     return scores.index(best)
+
+
+def _refuse_partial_header(path: str, rows: _Rows, wanted: Wanted) -> None:
+    """A header that names few of the fields would be passed over, and columns taken by order."""
+    if wanted.with_header is not None or len(rows) < 2:
+        return
+    first, later = rows[0][1], [cells for _, cells in rows[1:]]
+    named = _named(first, wanted)
+    if not named or any(_named(cells, wanted) >= named for cells in later):
+        return
+    if named > 1 or (not _has_number(first) and sum(map(_has_number, later)) > len(later) / 2):
+        raise ConfigError(
+            f"The first row of {path!r} looks like a header, but names only {named} of the input "
+            f"fields: {shortened(_names(first))}. Set data_config.with_header to true, with "
+            "rename_columns for the other names; or to false, if that row is data."
+        )
+
+
+def _has_number(cells: list[bytes]) -> bool:
+    return any(_NUMBER.fullmatch(cell.strip()) for cell in cells)
 
 
 def _could_be_data(cells: list[bytes], wanted: Wanted) -> bool:

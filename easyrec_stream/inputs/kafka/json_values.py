@@ -46,7 +46,7 @@ class JsonValues:
         self._by_key = {name.strip().lower(): name for name in schema.columns}
         self._reals = {f.name for f in schema.plain if pa.types.is_floating(f.type)}
         self._separators = {field.name: field.separators for field in schema.plain}
-        self._unseen = set(schema.columns) - schema.optional_columns
+        self._unseen, self._optional = set(schema.columns), schema.optional_columns
         #: The keys and types of the last chunk that Python parsed.
         self._learnt: dict[str, pa.DataType] = {}
 
@@ -142,7 +142,7 @@ class JsonValues:
 
     def _warn_of_unseen(self, seen: set[str], keys: list[str]) -> None:
         if keys:
-            unseen, self._unseen = self._unseen - seen, set()
+            unseen, self._unseen = self._unseen - self._optional - seen, set()
             for name in sorted(unseen):
                 log.warning(
                     "The first messages of %s have no key %r, so it counts as NULL.%s",
