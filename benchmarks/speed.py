@@ -102,9 +102,12 @@ def kafka(folder: Path, rounds: int) -> Iterator[Target]:
             "bare consume loop": partial(
                 yardsticks.bare_kafka, broker.server, topic, partitions, ROWS
             ),
+            "consume loop and decode_csv": partial(
+                yardsticks.kafka_decode_csv, broker.server, topic, partitions, ROWS, NARROW
+            ),
             "KafkaInput to tensors": partial(contenders.to_tensors, config),
         }
-        bare, ours = in_turns(runs, rounds).values()
+        bare, _, ours = in_turns(runs, rounds).values()
     yield Target("Kafka to tensors", ours, bare, 0.35, 0.8)
 
 

@@ -74,14 +74,7 @@ def _sdk_batches(endpoint: str, topic: str, rows: int) -> Iterator[tuple[np.ndar
 
 def bare_kafka(server: str, topic: str, partitions: int, rows: int) -> Sample:
     """A `consume` loop that does not even look at the messages."""
-    from confluent_kafka import Consumer, TopicPartition
-
-    clock = Clock()
-    # With the default of a second, a full local queue stalls the loop.
-    settings = {"group.id": "benchmark", "enable.auto.commit": False, "fetch.queue.backoff.ms": 10}
-    consumer = Consumer({"bootstrap.servers": server, **settings})
-    consumer.assign([TopicPartition(topic, partition, 0) for partition in range(partitions)])
-    left = rows
+    clock, consumer, left = Clock(), _consumer(server, topic, partitions), rows
     while left:
         left -= len(consumer.consume(min(left, 1000), 1.0))
     sample = clock.sample(rows)
@@ -89,14 +82,48 @@ def bare_kafka(server: str, topic: str, partitions: int, rows: int) -> Sample:
     return sample
 
 
+def kafka_decode_csv(
+    server: str, topic: str, partitions: int, rows: int, workload: Workload
+) -> Sample:
+    """The same loop, with whole batches into `decode_csv`. It shows what tensors alone cost."""
+    import tensorflow as tf
+
+    def batches() -> Iterator[np.ndarray]:
+        consumer, left = _consumer(server, topic, partitions), rows
+        while left:
+            values = [message.value() for message in consumer.consume(min(left, BATCH), 1.0)]
+            left -= len(values)
+            yield np.array(values, object)
+        consumer.close()
+
+    lines = tf.data.Dataset.from_generator(batches, tf.string, [None])
+    return _drain_lines(lines.prefetch(2), workload, SEPARATOR)
+
+
+def _consumer(server: str, topic: str, partitions: int) -> Any:
+    from confluent_kafka import Consumer, TopicPartition
+
+    # With the default of a second, a full local queue stalls the loop.
+    settings = {"group.id": "benchmark", "enable.auto.commit": False, "fetch.queue.backoff.ms": 10}
+    consumer = Consumer({"bootstrap.servers": server, **settings})
+    consumer.assign([TopicPartition(topic, partition, 0) for partition in range(partitions)])
+    return consumer
+
+
 def text_lines(path: str, workload: Workload) -> Sample:
+    import tensorflow as tf
+
+    lines = tf.data.TextLineDataset(path, buffer_size=1 << 22).batch(BATCH)
+    return _drain_lines(lines, workload, ",")
+
+
+def _drain_lines(lines: Any, workload: Workload, separator: str) -> Sample:
     import tensorflow as tf
 
     defaults = [[0]] + [[0.0]] * workload.numbers + [[""]] * workload.ids
 
     def parse(lines: tf.Tensor) -> Any:
-        label, *fields = tf.io.decode_csv(lines, defaults)
+        label, *fields = tf.io.decode_csv(lines, defaults, separator)
         return {f"f{number}": field for number, field in enumerate(fields)}, {"label": label}
 
-    lines = tf.data.TextLineDataset(path, buffer_size=1 << 22).batch(BATCH)
     return drain(lines.map(parse, tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE))

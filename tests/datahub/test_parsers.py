@@ -107,6 +107,15 @@ def test_both_protobuf_paths_give_what_was_written(rows, places):
         assert [column.to_pylist() for column in columns] == expected
 
 
+def test_the_fast_path_reads_values_of_every_size_in_its_tables_and_beyond():
+    values = [b"\x0a" * size for size in (*range(300), *range(16_370, 16_395))]
+    records = [data_of([value, b"end"]).SerializeToString() for value in values]
+    for part in (slice(0, 300), slice(300, 309), slice(None)):
+        first, second = fields.walk_columns(records[part], [0, 1])
+        assert first.to_pylist() == values[part]
+        assert set(second.to_pylist()) == {b"end"}
+
+
 @settings(max_examples=300)
 @given(RECORDS, PLACES, EDITS)
 def test_the_fast_path_agrees_or_declines_on_any_bytes(rows, places, edits):

@@ -1,4 +1,6 @@
+import base64
 import json
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +40,14 @@ def test_a_position_survives_its_text(rows):
     (loaded,) = parse_offset(json.dumps({"0": position.to_entry()})).values()
     assert loaded.distances.tolist() == position.distances.tolist()
     assert loaded.done.tolist() == list(done)
+
+
+@pytest.mark.parametrize("rows", [1, 8, 8191, 8192, 8193, 100_000])
+def test_a_bitmap_of_any_size_is_plain_zlib(rows):
+    done = np.random.default_rng(rows).random(rows) < 0.5
+    entry = Position("t", 5, done=done).to_entry()
+    assert zlib.decompress(base64.b64decode(entry["done"])) == np.packbits(done).tobytes()
+    assert Position.from_entry(entry).done.tolist() == done.tolist()
 
 
 JSON = st.recursive(

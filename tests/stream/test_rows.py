@@ -1,14 +1,19 @@
 import base64
 import decimal
+import itertools
 import math
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import easyrec_stream as es
+from easyrec_stream.features.checks import value_checks
+from easyrec_stream.stream.checks import Checker
 from easyrec_stream.stream.delimited import Pieces
+from easyrec_stream.stream.schema import Schema
 from easyrec_stream.stream.values import convert, join_lists
 from tests.support.memory import Topic, column, read_json_lines, totals
 
@@ -195,6 +200,52 @@ def test_splitting_agrees_with_python(rows, separator, numbers):
     assert pieces.counts.tolist() == [len(row) for row in split]
     expected = [(row[n] or None) if n < len(row) else None for n in numbers for row in split]
     assert pieces.columns(numbers).to_pylist() == expected
+
+
+@given(st.data(), st.integers(1, 4), st.integers(1, 5))
+def test_splitting_agrees_with_python_when_rows_are_alike_or_only_add_up(data, width, size):
+    cells = data.draw(st.lists(st.text("a、", max_size=2), min_size=width * size + size))
+    ends = list(range(0, width * size + 1, width))
+    if width > 1 and size > 1:
+        ends[data.draw(st.integers(1, size - 1))] += data.draw(st.integers(-1, 1))
+    split = [cells[start:stop] for start, stop in itertools.pairwise(ends)]
+    pieces = Pieces(pa.array(map(",".join, split)), ",")
+    assert pieces.counts.tolist() == [len(row) for row in split]
+    assert pieces.columns([width - 1]).to_pylist() == [
+        (row[width - 1] or None) if len(row) >= width else None for row in split
+    ]
+
+
+@given(
+    st.lists(st.tuples(st.floats(), st.floats(width=32), st.floats(width=32)), min_size=1),
+    st.sampled_from(["", "max_val: 1e-30", "min_val: -1e38 max_val: 1", "max_val: 10"]),
+)
+def test_checks_skipped_for_modest_numbers_would_have_passed(rows, scale):
+    config = es.parse_config(f"""
+        data_config {{
+          input_fields {{ input_name: "a" input_type: DOUBLE }}
+          input_fields {{ input_name: "b" input_type: FLOAT }}
+          input_fields {{ input_name: "c" input_type: FLOAT }}
+        }}
+        feature_configs {{ shared_names: ["a", "b", "c"] feature_type: RawFeature {scale} }}
+    """)
+    table = pa.table(dict(zip("abc", map(list, zip(*rows, strict=True)), strict=True)))
+    checker = Checker(config, "predict", Schema(config, "predict"), "t", False)
+    places = np.arange(len(rows))
+    checked = checker.check(es.Chunk(table, places), places, None, len(rows))
+    failing = np.zeros(len(rows), bool)
+    for check in value_checks(config, "predict"):
+        flags = check.failing(checked.table)
+        failing |= False if flags is None else flags
+    assert (checked.codes != 0).tolist() == failing.tolist()
+
+
+def test_a_column_that_arrow_cannot_spell_is_named():
+    config = es.parse_config('data_config { input_fields { input_name: "at" } }')
+    table = pa.table({"at": pa.array([0], pa.timestamp("s", "Nowhere/Land"))})
+    checker = Checker(config, "predict", Schema(config, "predict"), "t", False)
+    with pytest.raises(es.StreamError, match=r"Column 'at' of t .* cannot be read as STRING"):
+        checker.check(es.Chunk(table, [0]), np.arange(1), None, 1)
 
 
 def test_a_bad_stretch_is_noticed_anywhere_in_a_large_chunk():
