@@ -96,7 +96,9 @@ def kafka_decode_csv(
             yield np.array(values, object)
         consumer.close()
 
-    lines = tf.data.Dataset.from_generator(batches, tf.string, [None])
+    lines = tf.data.Dataset.from_generator(
+        batches, output_signature=tf.TensorSpec([None], tf.string)
+    )
     return _drain_lines(lines.prefetch(2), workload, SEPARATOR)
 
 

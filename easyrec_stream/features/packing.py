@@ -65,7 +65,8 @@ def _columns(table: pa.Table) -> dict[str, pa.Array]:
 
 def _joined_text(columns: list[pa.Array]) -> pa.Array:
     try:
-        return pa.concat_arrays(columns)
+        joined = pa.concat_arrays(columns)
+        return joined if joined.type == pa.string() else joined.cast(pa.string())
     except pa.ArrowInvalid as error:
         if "overflow" not in str(error):
             raise
