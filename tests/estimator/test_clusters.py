@@ -23,6 +23,7 @@ from tests.support.counting import counting_config, create_topic, put_ids, read_
 from tests.support.easyrec_like import EasyRecLike, counting_model_fn
 from tests.support.easyrec_messages import get_input_fn, their_config
 from tests.support.features import every_kind
+from tests.support.memory import our_threads
 from tests.support.servers import addresses, check_bound
 
 SIZE = 1500
@@ -125,8 +126,10 @@ def test_a_chief_that_restarts_alone_lets_no_late_step_land(hub, tmp_path, clust
     def task(job, **options):
         become(job)
         estimator = with_positions(tf.estimator.Estimator(model_fn, str(tmp_path)))
-        return pool.submit(estimator.train, es.Input.from_config(config).create_input(), **options)
+        input_fns.append(es.Input.from_config(config).create_input())
+        return pool.submit(estimator.train, input_fns[-1], **options)
 
+    input_fns = []
     with ThreadPoolExecutor() as pool:
         worker = task("worker")
         with pytest.raises(InterruptedError):
@@ -134,6 +137,9 @@ def test_a_chief_that_restarts_alone_lets_no_late_step_land(hub, tmp_path, clust
         task("chief").result()
         worker.result()
     assert read_counts(tmp_path).tolist() == [1] * 160
+    # The session of the chief that died was never stopped.
+    input_fns[1].input_creator.stop()
+    assert not our_threads()
 
 
 def test_a_worker_of_easyrec_that_restarts_alone_goes_on_from_the_server(hub, tmp_path, cluster):

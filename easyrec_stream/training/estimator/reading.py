@@ -14,6 +14,7 @@ from easyrec_stream.training.estimator.recipe import Recipe
 from easyrec_stream.training.estimator.tap import Tap
 
 _RUNNERS = tf.compat.v1.GraphKeys.QUEUE_RUNNERS
+_POLL_SECS = 0.25
 
 
 class Reading:
@@ -36,6 +37,7 @@ class Reading:
         self.on_session: Callable[[Any], object] = lambda session: self.open(start())
         self._tap: Tap | None = None
         self._coordinator: Any = None
+        self._closer: threading.Thread | None = None
         self._closed = False
 
     @classmethod
@@ -61,6 +63,8 @@ class Reading:
         self._closed = True
         if self._tap:
             self._tap.close()
+        if self._closer:
+            self._closer.join()
 
     def batches(self, idle_secs: float) -> Iterator[Batch]:
         if self._coordinator and self._tap:
@@ -73,14 +77,25 @@ class Reading:
         self._coordinator = coord
         self.on_session(sess)
         closer = threading.Thread(
-            target=_close_at_end, args=(self._tap, coord), name="easyrec-stream-end", daemon=True
+            target=self._close_at_end,
+            args=(self._tap, coord),
+            name="easyrec-stream-end",
+            daemon=True,
         )
         coord.register_thread(closer)
         closer.start()
+        self._closer = closer
         return [closer]
 
     def to_proto(self, export_scope: str | None = None) -> None:
         """Keeps this out of saved graphs."""
+
+    def _close_at_end(self, tap: Tap | None, coordinator: Any) -> None:
+        # TensorFlow never stops a session whose hook raised as it was created.
+        while not (self._closed or coordinator.wait_for_stop(_POLL_SECS)):
+            pass
+        if tap:
+            tap.close()
 
     def _ending(self) -> Iterator[Any]:
         if self._coordinator and self._tap and (error := self._tap.error):
@@ -95,9 +110,3 @@ def _without_session(tap: Tap) -> Iterator[Batch]:
         yield from iter(tap.take, None)
     if tap.error:
         raise tap.error
-
-
-def _close_at_end(tap: Tap | None, coordinator: Any) -> None:
-    coordinator.wait_for_stop()
-    if tap:
-        tap.close()
