@@ -109,3 +109,29 @@ def test_kills_and_another_worker_count_cost_at_most_one_batch_a_worker(hub, tmp
     assert "rows/s" not in logs[0]
     assert "rows/s" in logs[1]
     assert "training has ended" in logs[3]
+
+
+def test_a_server_that_restarts_while_the_chief_is_idle_is_filled_again(hub, tmp_path):
+    folder, path = tmp_path / "model", tmp_path / "job.config"
+    path.write_text(
+        counting_config(hub, folder, 64, data="batch_size: 16", train="save_checkpoints_steps: 2")
+    )
+    create_topic(hub, 2)
+    cluster = addresses(worker=2, ps=2)
+    with contextlib.ExitStack() as stack:
+
+        def start(kind, index):
+            described = json.dumps({"cluster": cluster, "task": {"type": kind, "index": index}})
+            return stack.enter_context(Trainer(path, env={"TF_CONFIG": described}))
+
+        # The positions are on server 0, and all rows are worker 1's.
+        put_ids(hub, range(32), "1")
+        _, server = start("ps", 0), start("ps", 1)
+        chief, worker = start("worker", 0), start("worker", 1)
+        worker.wait_until(lambda: saved(folder, "trained") == 32)
+        server.kill()
+        put_ids(hub, range(32, 64), "1")
+        start("ps", 1)
+        worker.wait_until(lambda: saved(folder, "trained") == 64)
+        assert "Resuming from" in chief.log
+    assert read_counts(folder).tolist() == [1] * 64

@@ -58,6 +58,10 @@ class Keeper(tf.compat.v1.train.SessionRunHook):
         """This task's input; None if it reads nothing."""
         raise NotImplementedError
 
+    def has_weights(self, session: Any) -> bool:
+        """False if a server has restarted. An Estimator's own session checks that as it starts."""
+        return True
+
     def feed(self) -> dict[Any, Any]:
         """What the coming step needs to be fed."""
         return {}
@@ -202,6 +206,9 @@ class Keeper(tf.compat.v1.train.SessionRunHook):
         return bool(self.stop_reason)
 
     def _call_roll(self, session: Any) -> str | None:
+        # An idle chief would not notice otherwise, and the workers wait for it.
+        if not self.has_weights(session):
+            raise tf.errors.AbortedError(None, None, "A parameter server has restarted.")
         statuses = self._board.statuses(session, self._generation)
         if Status.LEFT in statuses:
             return f"task {statuses.index(Status.LEFT)} has stopped"
@@ -233,9 +240,13 @@ class Keeper(tf.compat.v1.train.SessionRunHook):
         while not self.reason_to_stop():
             head = self._board.head(session)
             # Servers outlive a job, so any other head is what an earlier one left.
-            if head and head.task_num == self._task_num and head.phase == Phase.OPEN:
+            is_open = head and head.task_num == self._task_num and head.phase == Phase.OPEN
+            # The head is on the first server, and outlives the weights on any other.
+            if head and is_open and self.has_weights(session):
                 self._generation = head.generation
                 return True
+            if head is None:
+                self._board.step_back(session)
             self._remind(f"Waiting for the chief to start a job of {self._task_num} tasks.")
             time.sleep(_POLL_SECS)
         return False

@@ -84,6 +84,7 @@ class Twin:
         self.handle = handle = tf.raw_ops.VarHandleOp(
             dtype=self._dtype, shape=self._shape, shared_name=name
         )
+        self.exists = tf.raw_ops.VarIsInitializedOp(resource=handle)
         self._fed = tf.compat.v1.placeholder(self._dtype)
         self._rows = tf.compat.v1.placeholder(tf.int64, [None])
         self._pieces = -(-_bytes(variable) // _PIECE_BYTES)

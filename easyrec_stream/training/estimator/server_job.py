@@ -166,6 +166,8 @@ class _JobKeeper(Keeper):
         super().__init__(job.run.task_index, job.run.task_num, job.config.train_config)
         self._job, self._run = job, job.run
         self._twins = make_twins(job.traced.variables, servers)
+        by_server = {twin.handle.device: twin.exists for twin in self._twins.values()}
+        self._on_each_server = list(by_server.values())
         step = job.traced.place(self._twins)
         self._inputs, self._offset = step.inputs, tf.compat.v1.placeholder(tf.string, [])
         self.loss = tf.reduce_mean(step.scores[:, 0])
@@ -181,6 +183,9 @@ class _JobKeeper(Keeper):
         self.join(session)
         self._run.step = self.step
         self._job.begin_observing()
+
+    def has_weights(self, session: Any) -> bool:
+        return all(session.run(self._on_each_server))
 
     def load(self, session: Any) -> str:
         step, offset = self._job.eagerly(self._job.load)
