@@ -9,6 +9,7 @@ from easyrec_stream.errors import ExpiredError, SourceError
 from easyrec_stream.inputs.base import Input
 from easyrec_stream.inputs.datahub.cursors import Cursors
 from easyrec_stream.inputs.datahub.decoder import decode
+from easyrec_stream.inputs.datahub.pages import Page
 from easyrec_stream.inputs.datahub.paging import Pager, joined
 from easyrec_stream.inputs.datahub.schema import Wanted
 from easyrec_stream.inputs.datahub.states import GoneError
@@ -36,7 +37,7 @@ class DataHubInput(Input):
             for name in dict.fromkeys(self.columns)
         ]
         self._datahub = Topic(self.source, wanted)
-        self._join_bytes = 0.0
+        self._join_bytes = min(data.buffer_size_mb / 160, 1.5) * 2**20
 
     @property
     def topic(self) -> str:
@@ -45,9 +46,6 @@ class DataHubInput(Input):
     def list_shards(self) -> Sequence[Shard]:
         shards = self._datahub.shards()
         self.retention_secs = self._datahub.layout.description.retention_secs
-        # A shard's iterator keeps its last pages in several forms, so many shards join fewer.
-        own = max(len(shards) / self.task_num, 1)
-        self._join_bytes = min(self.config.data_config.buffer_size_mb / 40 / own, 1.5) * 2**20
         return shards
 
     def locate(self, shard: Shard, start: Start) -> int:
@@ -69,7 +67,7 @@ class DataHubInput(Input):
         try:
             for page in joined(pager, self._join_bytes):
                 if page is not None:
-                    yield from decode(page, datahub.layout, lambda: datahub.refresh(versioned=True))
+                    yield from self._use_up(page)
                 elif (idle := pager.idle_reply) is not None and idle.latest_sequence is not None:
                     yield Chunk(end_sequence=pager.sequence, end_time=idle.latest_time)
                 else:
@@ -79,6 +77,18 @@ class DataHubInput(Input):
 
     def release(self) -> None:
         self._datahub.service.close()
+
+    def _use_up(self, page: Page) -> Iterator[Chunk]:
+        """Keeps nothing of the page after its last chunk, since each shard may pause there."""
+        datahub, waiting = self._datahub, []
+        for chunk in decode(page, datahub.layout, lambda: datahub.refresh(versioned=True)):
+            waiting.append(chunk)
+            del chunk
+            if len(waiting) > 1:
+                yield waiting.pop(0)
+        page.records.clear()
+        while waiting:
+            yield waiting.pop()
 
     def _account_for(self, shard: Shard, sequence: int, gone: GoneError) -> None:
         """Applies on_expired to a shard that went while it was being read."""
