@@ -63,3 +63,11 @@ def feature_configs(config: EasyRecConfig) -> list[FeatureConfig]:
 def feature_name(feature: FeatureConfig) -> str:
     """The feature's key in `features`, and its name in feature groups."""
     return feature.feature_name or (feature.input_names[0] if feature.input_names else "")
+
+
+def stop_shuffling(data: DatasetConfig) -> None:
+    """Unless the config gives a replay's order, which then decides."""
+    if data.snapshot.HasField("order"):
+        data.ClearField("shuffle")
+    else:
+        data.shuffle = False

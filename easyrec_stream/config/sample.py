@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from easyrec_stream.config.fields import stop_shuffling
 from easyrec_stream.config.scope import Scope
 from easyrec_stream.config.times import parse_time
 from easyrec_stream.errors import SourceError
@@ -97,9 +98,7 @@ def one_pass(config: EasyRecConfig) -> EasyRecConfig:
     data = copy.data_config
     for name in ("dead_letter_dir", "drop_remainder", "follow_files", "eval_batch_size"):
         data.ClearField(name)
-    data.shuffle = False
-    if data.snapshot.HasField("order"):
-        data.ClearField("shuffle")  # A replay's order decides it.
+    stop_shuffling(data)
     data.num_epochs = 1
     return copy
 

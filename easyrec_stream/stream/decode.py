@@ -20,7 +20,7 @@ from easyrec_stream.stream.arrays import (
 from easyrec_stream.stream.chunk import Bools
 from easyrec_stream.stream.delimited import Pieces
 from easyrec_stream.stream.schema import Field, Schema
-from easyrec_stream.stream.values import convert, distrusted, is_list, join_lists
+from easyrec_stream.stream.values import convert, distrusted, join_lists, list_depth
 from easyrec_stream.stream.verdicts import Verdict, Verdicts
 
 EMPTY_RULE = "empty features"
@@ -136,12 +136,10 @@ class Decoder:
             decoded.add(fields, raw[0] if len(raw) == 1 else pa.concat_arrays(raw))
 
     def _convert_typed(self, field: Field, column: pa.Array, decoded: Decoded) -> None:
-        inner, depth = column.type, 0
-        while is_list(inner):
-            inner, depth = inner.value_type, depth + 1
-        if pa.types.is_nested(inner) or depth > len(field.separators):
+        kind = column.type
+        if (depth := list_depth(kind, field.separators)) is None:
             raise ConfigError(
-                f"Column {field.name!r} of {self._topic} holds {column.type}, which no input "
+                f"Column {field.name!r} of {self._topic} holds {kind}, which no input "
                 "field can take. A list of lists needs a feature with seq_multi_sep."
             )
         try:
@@ -152,7 +150,7 @@ class Decoder:
             decoded.add([field], column)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             raise ConfigError(
-                f"Column {field.name!r} of {self._topic} holds {inner}, which cannot be read as "
+                f"Column {field.name!r} of {self._topic} holds {kind}, which cannot be read as "
                 f"{field.type_name} ({error}). Change its input_type, or write it as text."
             ) from error
 

@@ -34,6 +34,14 @@ def is_list(kind: pa.DataType) -> bool:
     return types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
 
 
+def list_depth(kind: pa.DataType, separators: list[str]) -> int | None:
+    """How many levels of lists it has; None if they cannot be joined with these separators."""
+    depth = 0
+    while is_list(kind):
+        kind, depth = kind.value_type, depth + 1
+    return None if pa.types.is_nested(kind) or depth > len(separators) else depth
+
+
 def distrusted(column: pa.Array) -> pa.Array:
     """As bytes if it only claims to be text: Arrow does not check what it reads from a file."""
     if pa.types.is_dictionary(column.type):

@@ -13,7 +13,7 @@ from easyrec_stream.inputs.kafka.formats import TOMBSTONE
 from easyrec_stream.stream.arrays import contiguous
 from easyrec_stream.stream.chunk import Chunk, Fault
 from easyrec_stream.stream.schema import Field, Schema
-from easyrec_stream.stream.values import convert, distrusted, is_list, join_lists
+from easyrec_stream.stream.values import convert, distrusted, join_lists, list_depth
 
 log = logging.getLogger(__name__)
 
@@ -119,10 +119,7 @@ def _fits(column: pa.ChunkedArray, field: Field | None) -> bool:
     separators, kind = (field.separators, field.type) if field else ([], pa.string())
     try:
         values = distrusted(contiguous(_plain(column[:1])))
-        inner, depth = values.type, 0
-        while is_list(inner):
-            inner, depth = inner.value_type, depth + 1
-        if pa.types.is_nested(inner) or depth > len(separators):
+        if (depth := list_depth(values.type, separators)) is None:
             return False
         convert(join_lists(values, separators)[0] if depth else values, kind)
     except pa.ArrowException:

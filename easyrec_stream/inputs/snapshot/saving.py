@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from easyrec_stream.config.fields import stop_shuffling
 from easyrec_stream.errors import ConfigError
 from easyrec_stream.inputs.base import Input
 from easyrec_stream.inputs.snapshot import store
@@ -232,12 +233,11 @@ def _plain(config: EasyRecConfig) -> EasyRecConfig:
     """Each row once, from the source itself."""
     plain = copy.deepcopy(config)
     plain.data_config.MergeFrom(
-        DatasetConfig(shuffle=False, num_epochs=1, drop_remainder=False, batch_size=_BATCH_ROWS)
+        DatasetConfig(num_epochs=1, drop_remainder=False, batch_size=_BATCH_ROWS)
     )
     plain.data_config.ClearField("eval_batch_size")
     plain.data_config.snapshot.ClearField("path")
-    if plain.data_config.snapshot.HasField("order"):
-        plain.data_config.ClearField("shuffle")  # A replay's order decides it.
+    stop_shuffling(plain.data_config)
     return plain
 
 
