@@ -80,6 +80,14 @@ def restart_can_help(error: BaseException | None) -> bool:
     return is_temporary or restart_can_help(error.__cause__)
 
 
+def first_few(items: Iterable[str], limit: int = 3, separator: str = "; ") -> str:
+    """Joins the first `limit` items for a message, as in "a; b; c; and 4 more"."""
+    texts = list(items)
+    if len(texts) > limit:
+        texts[limit:] = [f"and {len(texts) - limit:,} more"]
+    return separator.join(texts)
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence naming the nearest of `known`, to append to a message; empty if none is near."""
     by_lower = {candidate.lower(): candidate for candidate in known}

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from google.protobuf.message import Message
 
 from easyrec_stream.config.messages import walk
-from easyrec_stream.errors import ConfigError
+from easyrec_stream.errors import ConfigError, first_few
 from easyrec_stream.logs import printable
 
 _MAX_SHOWN = 50
@@ -93,10 +93,8 @@ def described(problems: Iterable[Problem], file: str = "") -> list[str]:
 def config_error(texts: list[str]) -> ConfigError:
     if len(texts) == 1:
         return ConfigError(texts[0])
-    shown = texts[:_MAX_SHOWN]
-    if len(texts) > len(shown):
-        shown.append(f"... and {len(texts) - len(shown)} more.")
-    return ConfigError("\n  ".join([f"The config has {len(texts)} problems:", *shown]))
+    shown = first_few(texts, _MAX_SHOWN, "\n  ")
+    return ConfigError(f"The config has {len(texts)} problems:\n  {shown}")
 
 
 def _line(lines: Mapping[str, int], path: str) -> int | None:

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from easyrec_stream import storage
 from easyrec_stream.columns.arrays import from_numpy
 from easyrec_stream.config.fields import expand_names
-from easyrec_stream.errors import ConfigError, MonitorError
+from easyrec_stream.errors import ConfigError, MonitorError, first_few
 from easyrec_stream.monitor.drift import DRIFTED, TOO_FEW, UNMATCHED, check_ignored, compare
 from easyrec_stream.monitor.extractors import extractors
 from easyrec_stream.monitor.formats import numbered, write_json
@@ -170,13 +170,13 @@ class Windows:
         self.psi = max((drift.psi for drift in drifts if drift.psi is not None), default=None)
         self.drifted = [drift.name for drift in drifted]
         if drifted:
-            named = [f"{d.name} (PSI {d.psi:.2f}; {d.change})" for d in drifted[:_NAMED]]
+            named = [f"{d.name} (PSI {d.psi:.2f}; {d.change})" for d in drifted]
             log.warning(
                 "Drift in %s/%d against %s: %s.",
                 self._folder,
                 first,
                 settings.drift_reference or "the window before",
-                ", ".join(named + [f"{len(drifted) - _NAMED} more"] * (len(drifted) > _NAMED)),
+                first_few(named, _NAMED, ", "),
             )
         advice = {
             TOO_FEW: "too few rows. Raise window_rows or sample_rows in monitor_config.",
@@ -186,4 +186,4 @@ class Windows:
             names = [drift.name for drift in drifts if drift.verdict == verdict]
             if names and verdict not in self._logged_verdicts:
                 self._logged_verdicts.add(verdict)
-                log.info("Drift in %s cannot be judged: %s", ", ".join(names[:_NAMED]), text)
+                log.info("Drift in %s cannot be judged: %s", first_few(names, _NAMED, ", "), text)

@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 
 from easyrec_stream.columns.arrays import contiguous, to_numpy
 from easyrec_stream.columns.values import convert
+from easyrec_stream.errors import first_few
 from easyrec_stream.features.kinds import resolve_features
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 
@@ -48,7 +49,7 @@ class Outliers:
         )
 
     def usual_causes(self) -> str:
-        names = ", ".join(list(self._features)[:10])
+        names = first_few(self._features, 10, ", ")
         return (
             f"The usual cause is a huge raw value{names and f' (in {names})'}, or too high a "
             "learning rate; 'easyrec-stream stats' shows each feature's range."

@@ -13,7 +13,7 @@ from dataclasses import replace
 from functools import cache
 
 from easyrec_stream.checkpoints import Checkpoint
-from easyrec_stream.errors import PositionError
+from easyrec_stream.errors import PositionError, first_few
 from easyrec_stream.inputs.files.paths import Paths, fingerprint
 from easyrec_stream.positions.position import Counts, Position
 from easyrec_stream.rows.shard_ids import split_id
@@ -70,8 +70,7 @@ def carry_back(
 
 
 def _report(missing: list[str], rows: int, skip_missing: bool) -> Iterator[str]:
-    more = len(missing) - _MAX_NAMED
-    named = "; ".join(missing[:_MAX_NAMED]) + (f"; and {more:,} more" if more > 0 else "")
+    named = first_few(missing, _MAX_NAMED)
     problem = (
         f"{rows:,} rows that later checkpoints trained on cannot be read again. Gone: {named}."
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from easyrec_stream.checkpoints import Checkpoint
 from easyrec_stream.config.messages import is_repeated, walk
-from easyrec_stream.errors import TrainingError
+from easyrec_stream.errors import TrainingError, first_few
 from easyrec_stream.features import settings
 from easyrec_stream.logs import printable
 from easyrec_stream.run.model_spec import ModelSpec
@@ -72,15 +72,13 @@ class Comparison:
     def require_same(self, command: str = "train") -> None:
         if not self.changes:
             return
-        lines = [f"The config has changed what the weights of {self.checkpoint} mean:"]
-        for change in self.changes[:_MAX_SHOWN]:
-            lines.append(printable(f"{change.what}: --migrate {change.action}."))
-        if len(self.changes) > _MAX_SHOWN:
-            lines.append(f"... and {len(self.changes) - _MAX_SHOWN} more.")
-        lines.append(
+        changes = [printable(f"{each.what}: --migrate {each.action}.") for each in self.changes]
+        lines = [
+            f"The config has changed what the weights of {self.checkpoint} mean:",
+            first_few(changes, _MAX_SHOWN, "\n  "),
             f"Undo that, or carry the weights over with 'easyrec-stream {command} --migrate' "
-            "(in Python, migrate=True)."
-        )
+            "(in Python, migrate=True).",
+        ]
         raise ChangedModelError("\n  ".join(lines))
 
 

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from easyrec_stream import storage
 from easyrec_stream.checkpoints import Checkpoint
-from easyrec_stream.errors import MonitorError, TrainingError
+from easyrec_stream.errors import MonitorError, TrainingError, first_few
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.run.changes import ChangedModelError, Comparison
 from easyrec_stream.run.session import WriteWeights
@@ -243,7 +243,8 @@ class SavedWeights(TensorReader):
         if differences:
             raise ChangedModelError(
                 f"{self.checkpoint} holds a different model from the one in the config: "
-                f"{some(differences)}. Undo the change, or keep the variables that still fit with "
+                f"{first_few(differences)}. "
+                "Undo the change, or keep the variables that still fit with "
                 "'easyrec-stream train --migrate' (in Python, migrate=True)."
             )
         for name, variable in variables.items():
@@ -345,11 +346,6 @@ def _overlay(base: np.ndarray, top: np.ndarray) -> np.ndarray:
     result = base.copy()
     result[common] = top[common]
     return result
-
-
-def some(items: list[str]) -> str:
-    """The first few, for a message."""
-    return "; ".join(items[:3]) + (f"; and {len(items) - 3} more" if len(items) > 3 else "")
 
 
 def op_message(error: Exception) -> str:

@@ -21,14 +21,14 @@ from torch.distributed.checkpoint.filesystem import FileSystem
 from easyrec_stream import storage
 from easyrec_stream.checkpoints import Checkpoint
 from easyrec_stream.checkpoints.weight_files import ShardedFiles, describe_file
-from easyrec_stream.errors import StreamError, TrainingError
+from easyrec_stream.errors import StreamError, TrainingError, first_few
 from easyrec_stream.run.changes import Comparison
 from easyrec_stream.run.session import Session, WriteWeights
 from easyrec_stream.storage.files import reading
 from easyrec_stream.torch.optimizers import NamedOptimizer
 from easyrec_stream.torch.ranks import Ranks
 from easyrec_stream.torch.sharding import is_a, outermost
-from easyrec_stream.torch.state import TorchState, listed, load_archive, modules_of, require_saved
+from easyrec_stream.torch.state import TorchState, load_archive, modules_of, require_saved
 
 log = logging.getLogger(__name__)
 
@@ -143,8 +143,8 @@ class ShardedState(TorchState):
         saved = self._open(comparison.checkpoint)
         if reshaped := saved.reshaped(self._module_values(self.modules)):
             raise TrainingError(
-                f"migrate=True cannot resize a sharded model: {listed([*reshaped.values()])}. Undo "
-                "that, or rename the tensor to let it start anew."
+                f"migrate=True cannot resize a sharded model: {first_few(reshaped.values(), 20)}. "
+                "Undo that, or rename the tensor to let it start anew."
             )
         self._load_modules(saved, self.modules)
         self._load_optimizers(saved)

@@ -15,7 +15,7 @@ import torch
 from easyrec_stream import storage
 from easyrec_stream.checkpoints import Checkpoint
 from easyrec_stream.checkpoints.weight_files import ShardedFiles
-from easyrec_stream.errors import TrainingError
+from easyrec_stream.errors import TrainingError, first_few
 from easyrec_stream.metrics.progressive import ProgressiveMetrics
 from easyrec_stream.run.changes import ChangedModelError, Comparison
 from easyrec_stream.run.session import Session, WriteWeights
@@ -133,14 +133,15 @@ class TorchState:
         changes += [f"{name} is gone" for name in saved["others"].keys() - self._others.keys()]
         if changes:
             raise ChangedModelError(
-                f"{checkpoint} does not fit what Training was given: {listed(changes)}. Undo "
-                "that, or pass migrate=True to keep what has the same name and shape."
+                f"{checkpoint} does not fit what Training was given: "
+                f"{first_few(changes, _MAX_SHOWN)}. Undo that, or pass migrate=True to keep what "
+                "has the same name and shape."
             )
 
     def _allow_reshaped(self, checkpoint: Checkpoint, reshaped: list[str]) -> None:
         if reshaped and not self._session.config.train_config.force_restore_shape_compatible:
             raise TrainingError(
-                f"Cannot fine-tune from {checkpoint}: {listed(reshaped)}. With "
+                f"Cannot fine-tune from {checkpoint}: {first_few(reshaped, _MAX_SHOWN)}. With "
                 "force_restore_shape_compatible: true, those start anew."
             )
 
@@ -347,8 +348,3 @@ def _sums(tensor: torch.Tensor) -> tuple[float, float]:
         return 0.0, 0.0
     kind = torch.promote_types(tensor.dtype, torch.float32)
     return float(tensor.sum(dtype=kind)), float(torch.linalg.vector_norm(tensor, 1, dtype=kind))
-
-
-def listed(changes: Sequence[str]) -> str:
-    more = len(changes) - _MAX_SHOWN
-    return "; ".join(changes[:_MAX_SHOWN]) + f"; and {more} more" * (more > 0)

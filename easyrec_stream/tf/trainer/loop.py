@@ -6,7 +6,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from easyrec_stream.errors import TrainingError
+from easyrec_stream.errors import TrainingError, first_few
 from easyrec_stream.metrics.progressive import Scores
 from easyrec_stream.protos.train_pb2 import TrainConfig
 from easyrec_stream.run.cluster import Task
@@ -17,7 +17,7 @@ from easyrec_stream.run.session import Session
 from easyrec_stream.tf.trainer.distributed import Workers
 from easyrec_stream.tf.trainer.state import TrainerState
 from easyrec_stream.tf.trainer.worker_group import WorkerGroup
-from easyrec_stream.tf.weights import diverged, op_message, some
+from easyrec_stream.tf.weights import diverged, op_message
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +93,7 @@ class TrainerLoop(TrainingLoop[Scores]):
                 "chief's, which was saved. On GPUs rounding does that; otherwise look for a "
                 "variable that changes outside the training step.",
                 session.step,
-                some(differing),
+                first_few(differing),
             )
         if own != chiefs:
             self._state.resume(checkpoint)

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from easyrec_stream.checkpoints import Checkpoint
+from easyrec_stream.errors import first_few
 from easyrec_stream.metrics.progressive import ProgressiveMetrics
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.run.changes import Comparison
@@ -14,7 +15,7 @@ from easyrec_stream.run.session import WriteWeights
 from easyrec_stream.tf.models.migration import Move
 from easyrec_stream.tf.trainer.chains import ChainWriter
 from easyrec_stream.tf.trainer.step import Learner
-from easyrec_stream.tf.weights import SavedWeights, some
+from easyrec_stream.tf.weights import SavedWeights
 
 log = logging.getLogger(__name__)
 
@@ -101,7 +102,7 @@ class TrainerState:
             log.warning(
                 "The optimizer has changed since %s, so this state starts anew: %s.",
                 saved.checkpoint,
-                some(fresh),
+                first_few(fresh),
             )
 
     def _values(self) -> dict[str, Any]:
