@@ -19,7 +19,7 @@ import numpy as np
 import pyarrow as pa
 
 import easyrec_stream as es
-from easyrec_stream.inputs.snapshot.saving import write_snapshot
+from easyrec_stream.jobs.snapshot import write_snapshot
 from easyrec_stream.rows.chunk import Chunk, Shard, Start
 
 SHARDS, CHUNK_ROWS = 4, 5000

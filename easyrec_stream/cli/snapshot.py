@@ -47,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from easyrec_stream.inputs.snapshot.saving import write_snapshot
+    from easyrec_stream.jobs.snapshot import write_snapshot
     from easyrec_stream.positions.position import describe_dropped
 
     if args.config is None and args.pipeline_config_path is None:

@@ -12,8 +12,8 @@ class SourceFormat(NamedTuple):
     sources: tuple[str, ...] = ("path",)
 
 
-_CSV = SourceFormat("files.csv:CSVInput")
-_PARQUET = SourceFormat("files.parquet:ParquetInput", ("path", "parquet"))
+_CSV = SourceFormat("file_readers.csv:CSVInput")
+_PARQUET = SourceFormat("file_readers.parquet:ParquetInput", ("path", "parquet"))
 
 SOURCE_FORMATS = {
     "DataHubInput": SourceFormat("datahub.input:DataHubInput", ("datahub",)),
@@ -21,12 +21,12 @@ SOURCE_FORMATS = {
     "CSVInput": _CSV,
     "CSVInputV2": _CSV,
     "CSVInputEx": _CSV,
-    "JSONLinesInput": SourceFormat("files.json_lines:JSONLinesInput"),
-    "TFRecordInput": SourceFormat("files.tfrecord:TFRecordInput"),
+    "JSONLinesInput": SourceFormat("file_readers.json_lines:JSONLinesInput"),
+    "TFRecordInput": SourceFormat("file_readers.tfrecord:TFRecordInput"),
     "ParquetInput": _PARQUET,
     "ParquetInputV2": _PARQUET,
     "ParquetInputV3": _PARQUET,
-    "RTPInput": SourceFormat("files.rtp:RTPInput"),
-    "RTPInputV2": SourceFormat("files.rtp:RTPInputV2"),
-    "SnapshotInput": SourceFormat("snapshot.input:SnapshotInput"),
+    "RTPInput": SourceFormat("file_readers.rtp:RTPInput"),
+    "RTPInputV2": SourceFormat("file_readers.rtp:RTPInputV2"),
+    "SnapshotInput": SourceFormat("file_readers.snapshot:SnapshotInput"),
 }

@@ -15,7 +15,7 @@ from easyrec_stream.columns import formulas
 from easyrec_stream.columns.arrays import null_where, to_bools
 from easyrec_stream.config.scope import Scope, topic_names
 from easyrec_stream.errors import BadRecordError, ConfigError, DamageError, SourceError
-from easyrec_stream.inputs.files.formats import first_file, reader_for
+from easyrec_stream.inputs.file_readers.formats import first_file, reader_for
 from easyrec_stream.jobs.dead_letters import is_rejects_file
 from easyrec_stream.logs import Lines
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig

@@ -14,7 +14,7 @@ from easyrec_stream.config.scope import Scope
 from easyrec_stream.config.times import format_time, parse_time
 from easyrec_stream.errors import ConfigError, PositionError, StreamError
 from easyrec_stream.inputs.base import Input
-from easyrec_stream.inputs.files.base import FileInput
+from easyrec_stream.inputs.file_readers.base import FileInput
 from easyrec_stream.inputs.snapshot.positions import continue_after_snapshot
 from easyrec_stream.positions.offsets import Offset, Saved
 from easyrec_stream.positions.position import EPOCH_STRIDE, Counts, Position, describe_losses

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from dataclasses import replace
 
-from easyrec_stream.inputs.files.base import FileInput
+from easyrec_stream.inputs.file_readers.base import FileInput
 from easyrec_stream.inputs.files.paths import fingerprint, paths_of
 from easyrec_stream.positions.offsets import Offset, Saved
 from easyrec_stream.positions.position import Position

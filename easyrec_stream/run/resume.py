@@ -11,7 +11,7 @@ from easyrec_stream.config.read_options import ReadOptions
 from easyrec_stream.config.times import format_time, parse_time
 from easyrec_stream.errors import ConfigError, PositionError, SourceError, TrainingError
 from easyrec_stream.inputs.base import Input
-from easyrec_stream.inputs.files.base import FileInput
+from easyrec_stream.inputs.file_readers.base import FileInput
 from easyrec_stream.inputs.snapshot.positions import continue_after_snapshot
 from easyrec_stream.positions.offsets import (
     Offset,

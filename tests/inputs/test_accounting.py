@@ -16,7 +16,7 @@ import pytest
 
 import easyrec_stream as es
 from easyrec_stream.errors import DamageError, ExpiredError
-from easyrec_stream.inputs.snapshot.saving import write_snapshot
+from easyrec_stream.jobs.snapshot import write_snapshot
 from easyrec_stream.localhub import LocalHub
 from tests.inputs.kafka.test_damage import put_batch, spoil
 from tests.support import datahub_jobs

@@ -15,9 +15,9 @@ from easyrec_stream.checkpoints.listing import read_list
 from easyrec_stream.checkpoints.verdicts import read_gate
 from easyrec_stream.cli import main
 from easyrec_stream.errors import PositionError, TrainingError
-from easyrec_stream.inputs.snapshot.saving import write_snapshot
 from easyrec_stream.jobs.rollback import rollback
 from easyrec_stream.jobs.seek import seek
+from easyrec_stream.jobs.snapshot import write_snapshot
 from easyrec_stream.positions.offsets import Offset
 from easyrec_stream.positions.position import Counts, newest_trained_ms
 from easyrec_stream.run import export_folders

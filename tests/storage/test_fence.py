@@ -11,7 +11,7 @@ from easyrec_stream import storage
 from easyrec_stream.checkpoints import Checkpoint
 from easyrec_stream.cli import main
 from easyrec_stream.errors import ConfigError, StreamError, TrainingError, restart_can_help
-from easyrec_stream.inputs.snapshot.saving import write_snapshot
+from easyrec_stream.jobs.snapshot import write_snapshot
 from easyrec_stream.localhub import LocalHub
 from easyrec_stream.positions.offsets import Offset
 from easyrec_stream.run import export_folders

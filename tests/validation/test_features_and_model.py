@@ -5,7 +5,7 @@ import pytest
 from easyrec_stream.config.load import load_config
 from easyrec_stream.errors import ConfigError
 from easyrec_stream.features.kinds import resolve_features
-from easyrec_stream.inputs.files.csv import CSVInput
+from easyrec_stream.inputs.file_readers.csv import CSVInput
 from easyrec_stream.validation.features import feature_problems
 from easyrec_stream.validation.unused_settings import feature_cautions, unused_settings
 from easyrec_stream.validation.validate import require_valid_features, require_valid_model

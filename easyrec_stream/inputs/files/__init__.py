@@ -1,4 +1,1 @@
-"""Readers of CSV, JSON Lines, Parquet and TFRecord files. `base` cuts files into shards for all.
-
-May import `inputs.base` and the layers below `inputs`, but no other reader.
-"""
+"""Lists input files and parses their formats, for the file readers, samplers and snapshots."""

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 import easyrec_stream as es
 from easyrec_stream.config.scope import Scope
+from easyrec_stream.inputs.file_readers.lines import LineInput
 from easyrec_stream.inputs.files import content
-from easyrec_stream.inputs.files.lines import LineInput
 from easyrec_stream.validation.support import cautions
 from tests.support.files import config_for, counted, read
 

@@ -4,7 +4,7 @@ import json
 import pytest
 
 import easyrec_stream as es
-from easyrec_stream.inputs.files.formats import reader_for
+from easyrec_stream.inputs.file_readers.formats import reader_for
 from tests.support.files import config_for, counted, read, totals
 
 OBJECTS = [{"label": 1, "user_id": "张三", "price": 1.5}, {"label": 0, "user_id": 7, "price": None}]

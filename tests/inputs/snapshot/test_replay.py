@@ -7,7 +7,7 @@ import pytest
 
 import easyrec_stream as es
 from easyrec_stream.cli import main
-from easyrec_stream.inputs.snapshot.saving import write_snapshot
+from easyrec_stream.jobs.snapshot import write_snapshot
 from easyrec_stream.testing import check_contract
 from tests.support.files import config_for, read, tuples, write
 from tests.support.snapshots import FIRST_MS, replay, replay_config

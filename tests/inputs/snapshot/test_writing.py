@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 import easyrec_stream as es
 from easyrec_stream.cli import main
 from easyrec_stream.inputs.snapshot.row_settings import fingerprint_of, row_settings_of
-from easyrec_stream.inputs.snapshot.saving import write_snapshot
 from easyrec_stream.inputs.snapshot.sorting import Sorter, merged
+from easyrec_stream.jobs.snapshot import write_snapshot
 from tests.support.files import config_for, numbered, read, write
 from tests.support.shared import ROOT
 from tests.support.snapshots import FIRST_MS, age_leases, killed_at, replay, replay_config, row

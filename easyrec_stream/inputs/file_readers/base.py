@@ -33,8 +33,6 @@ from easyrec_stream.protos.source_pb2 import CustomSource
 from easyrec_stream.rows.chunk import Chunk, Damage, Shard, Start
 from easyrec_stream.rows.once import WarnOnce
 
-__all__ = ["FileInput", "FilePart"]
-
 log = logging.getLogger(__name__)
 
 _SHUFFLED_SHARDS = 4

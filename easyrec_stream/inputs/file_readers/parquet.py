@@ -12,8 +12,9 @@ import pyarrow.parquet as pq
 from easyrec_stream.columns.names import column_routes
 from easyrec_stream.columns.values import member
 from easyrec_stream.errors import ConfigError
+from easyrec_stream.inputs.file_readers.base import FileInput
 from easyrec_stream.inputs.files import content
-from easyrec_stream.inputs.files.base import FileInput, FilePart
+from easyrec_stream.inputs.files.catalog import FilePart
 from easyrec_stream.inputs.files.columns import renamed, require_columns
 from easyrec_stream.inputs.files.paths import open_file
 from easyrec_stream.inputs.files.row_groups import STEP_BYTES, open_parquet, read_group

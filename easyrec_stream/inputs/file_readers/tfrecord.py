@@ -7,8 +7,9 @@ from functools import cache, cached_property
 import numpy as np
 
 from easyrec_stream.columns.names import find_columns
+from easyrec_stream.inputs.file_readers.base import FileInput
 from easyrec_stream.inputs.files import content
-from easyrec_stream.inputs.files.base import FileInput, FilePart
+from easyrec_stream.inputs.files.catalog import FilePart
 from easyrec_stream.inputs.files.columns import renamed
 from easyrec_stream.inputs.files.examples import Examples
 from easyrec_stream.inputs.files.tfrecord_frames import compression, record_at, record_runs

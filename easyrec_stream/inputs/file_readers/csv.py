@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 
 from easyrec_stream.columns.arrays import Int64s, to_bools, where
 from easyrec_stream.errors import ConfigError
-from easyrec_stream.inputs.files.base import FilePart
+from easyrec_stream.inputs.file_readers.lines import LineInput, reject
+from easyrec_stream.inputs.files.catalog import FilePart
 from easyrec_stream.inputs.files.csv_layout import CSVLayout, CSVSettings, find_layout, first_rows
 from easyrec_stream.inputs.files.csv_records import DOUBLED, NONE, Records
 from easyrec_stream.inputs.files.json_layout import is_json_lines
-from easyrec_stream.inputs.files.lines import LineInput, reject
 from easyrec_stream.inputs.files.text import TextFile
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
 from easyrec_stream.rows.chunk import Chunk, Fault

@@ -5,8 +5,8 @@ from typing import cast
 
 from easyrec_stream.errors import ConfigError
 from easyrec_stream.inputs.base import reader_class_named
-from easyrec_stream.inputs.files.base import FileInput
-from easyrec_stream.inputs.files.csv import CSVInput
+from easyrec_stream.inputs.file_readers.base import FileInput
+from easyrec_stream.inputs.file_readers.csv import CSVInput
 from easyrec_stream.inputs.files.discovery import input_type_of
 from easyrec_stream.inputs.files.paths import paths_of, stamp_of
 from easyrec_stream.inputs.files.text import TextFile

@@ -1,0 +1,1 @@
+"""The subclasses of `Input` that read files and snapshots. `base` cuts files into shards."""
