@@ -51,7 +51,7 @@ class StepTimes(Observer):
     def on_step(self, session: Session, *_: Any) -> None:
         if session.step % self._interval == 0:
             # A real job's saves are minutes apart, so none waits for the one before.
-            while session.is_writing:
+            while session.saver.is_writing:
                 time.sleep(0.01)
         self.ends[session.step] = time.perf_counter()
 

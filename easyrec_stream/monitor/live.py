@@ -97,7 +97,7 @@ class Meter:
         shown = list(shards)
         if len(shown) > MAX_SHARDS:
             shown.sort(key=lambda name: (positions[name].closed, *lag_order(shards[name])))
-        metrics = session.metrics
+        metrics, saver = session.metrics, session.saver
         recent = metrics.summary() if metrics else {}
         totals = _totals(list(shards.values()))
         return {
@@ -111,11 +111,11 @@ class Meter:
             "calibration": metrics.calibration() if metrics else None,
             **totals,
             "stuck_since_ms": self._stuck_since_ms(totals, now),
-            "writing_since_ms": session.writing_since_ms if session.is_writing else None,
+            "writing_since_ms": saver.writing_since_ms if saver.is_writing else None,
             **Counts.total(positions.values()).as_dict(),
             "wait_secs": session.wait_secs,
             "step_secs": session.step_secs,
-            "checkpoint_secs": session.save_secs,
+            "checkpoint_secs": saver.wait_secs,
             "unhealthy_checkpoints": session.unhealthy_checkpoints,
             "gate_misses": session.gate_misses,
             "tables": session.count_ids(),

@@ -106,7 +106,7 @@ class Exporter(Observer):
 
     def on_idle(self, session: Session) -> None:
         # This also exports a checkpoint that was saved too early, if no rows have followed it.
-        if session.is_chief and not session.is_saving and self._is_due():
+        if session.is_chief and not session.saver.is_saving and self._is_due():
             self._export_live(session)
             self._repair_deltas()
 
@@ -216,7 +216,7 @@ class GatedExporter(Exporter):
 
     def on_idle(self, session: Session) -> None:
         # A save that is under way may prune the checkpoint that would be judged.
-        if not session.is_chief or session.is_saving:
+        if not session.is_chief or session.saver.is_saving:
             return
         if awaited := session.publisher.awaited:
             has_all = session.rows - self._awaited_rows >= self._limits.max_rows

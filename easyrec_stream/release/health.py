@@ -137,7 +137,7 @@ class HealthCheck(Observer):
         if table is None:
             return
         self._outliers.add(table)
-        if session.is_saving:
+        if session.saver.is_saving:
             self._later_outliers.add(table)
         self._sample.add(table)
         if scores:

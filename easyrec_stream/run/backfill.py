@@ -78,11 +78,11 @@ class BackfillSession(Session):
 
     def conclude(self) -> None:
         """After the run: says what it has done, or raises if that is not the whole backfill."""
-        if not (self._saved and self.prefetcher and self.prefetcher.exhausted):
+        if not (self.saver.saved and self.prefetcher and self.prefetcher.exhausted):
             raise TrainingError(
                 f"The backfill is not finished: {self.stop_reason}. Run the same command to go on."
             )
-        counts = self._saved[1].counts
+        counts = self.saver.saved[1].counts
         dropped = "; ".join(describe_dropped(counts.as_dict())) or "none was dropped"
         if not counts.trained:
             advice = " The config's filters apply to it too; a flag can replace one."
@@ -118,8 +118,11 @@ class BackfillSession(Session):
             self._pinned = self._last_checkpoint_without(shards)
         return start
 
-    def _snapshot(
-        self, offset: Offset, snapshot: Callable[[], WriteWeights], name: str | None = None
+    def snapshot(
+        self,
+        offset: Offset,
+        name: str | None,
+        copy_weights: Callable[[], WriteWeights] | None = None,
     ) -> tuple[Checkpoint, Callable[[], None]]:
         self.publisher.pinned = self._pinned
         # A backfill that has trained on nothing leaves no record, so a wrong filter costs nothing.
@@ -129,7 +132,7 @@ class BackfillSession(Session):
             if latest and latest.step == self.step and self.backfills.describe() != before:
                 # Only dropped rows have followed that checkpoint, whose files must not change.
                 name = name or self.publisher.migrated_name(self.step)
-        return super()._snapshot(self._source_offset, snapshot, name)
+        return super().snapshot(self._source_offset, name, copy_weights)
 
     def _with_positions(self, offset: Offset) -> Backfills:
         positions = dict(self._earlier)

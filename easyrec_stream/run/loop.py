@@ -56,7 +56,7 @@ class TrainingLoop(Generic[Work]):
 
     def save_checkpoint(self) -> None:
         """Starts a save that is due. A later turn announces it."""
-        self.session.start_save()
+        self.session.saver.start()
 
     def idle(self) -> None:
         self.session.record_idle()
@@ -92,7 +92,7 @@ class TrainingLoop(Generic[Work]):
             raise TrainingError(f"Stopped before the first step: {self.session.stop_reason}.")
         self.session.catch_signals()
         self.session.begin()
-        self.session.save()
+        self.session.saver.save()
 
     def next_turn(self) -> Work | None:
         """Takes turns until some worker has rows, and saves when due. None if the run must end."""
@@ -102,11 +102,11 @@ class TrainingLoop(Generic[Work]):
             is_due = timer.due_by_step(session.step)
             # While a slow store holds up a save, training goes on and the next save is put off,
             # unless the config names the steps at which to save.
-            may_start = timer.has_fixed_steps or not session.is_saving
+            may_start = timer.has_fixed_steps or not session.saver.is_saving
             if is_due and may_start and self.between_steps and self.may_save():
                 self.save_checkpoint()
             vote = self.vote()
-            if session.is_writing:
+            if session.saver.is_writing:
                 vote |= Vote.WRITING
             if self.may_save() and timer.due_by_time():
                 vote |= Vote.SAVE
@@ -120,7 +120,7 @@ class TrainingLoop(Generic[Work]):
                 if Vote.STOP in votes or Vote.GO_ON not in votes:
                     return None
                 if Vote.WRITING not in votes:
-                    session.finish_save()
+                    session.saver.finish()
                     if Vote.SAVE in votes:
                         self.save_checkpoint()
             if work is not None:

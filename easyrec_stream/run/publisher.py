@@ -60,7 +60,7 @@ def check_model_dir(model_dir: str) -> None:
             raise TrainingError(
                 f"{model_dir} holds checkpoints but not the file {LIST_FILE!r} that names the "
                 f"latest. To resume, create it with the line model_checkpoint_path: "
-                f'"{newest.name}". To start anew, choose another model_dir.'
+                f'"{newest.name}". To start a new model, choose another model_dir.'
             )
 
 

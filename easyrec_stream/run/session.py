@@ -1,4 +1,4 @@
-"""One worker's part in a training run: it resumes, and saves the weights with their position."""
+"""One worker's part in a training run: it resumes, counts steps and says what a save holds."""
 
 import contextlib
 import dataclasses
@@ -7,10 +7,9 @@ import logging
 import os
 import signal
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable
 from types import TracebackType
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, Protocol, Self
 
 import pyarrow as pa
 
@@ -28,6 +27,7 @@ from easyrec_stream.run.model_spec import ModelSpec
 from easyrec_stream.run.prefetch import Prefetched, Prefetcher, Prepare
 from easyrec_stream.run.publisher import Publisher, check_model_dir, record_config
 from easyrec_stream.run.resume import ResumePlan, compare, plan_resume, restore_position
+from easyrec_stream.run.saver import Saver
 from easyrec_stream.run.stopping import SaveTimer, Stopper, end_by_signal
 from easyrec_stream.storage.fence import take_over
 from easyrec_stream.stream.batch_source import SeekableSource
@@ -90,26 +90,17 @@ class Observer:
         """Follows every `on_start`, after the last checkpoint."""
 
 
-class _Save(NamedTuple):
-    """A save that has started."""
-
-    checkpoint: Checkpoint
-    step: int
-    offset: Offset
-
-
 class Session:
     """Holds `model_dir` and the input for the length of a `with`.
 
-    An adapter calls `locate`, `restore`, `prefetch`, `begin` and `save`. Then a `TrainingLoop`
-    hands out batches, saves and stops, and the adapter calls `record_step` for each batch that it
-    has trained on. If a signal has stopped the run with work left, leaving the `with` ends the
+    An adapter calls `locate`, `restore`, `prefetch`, `begin` and `saver.save`. Then a
+    `TrainingLoop` hands out batches, saves and stops, and the adapter calls `record_step` for each
+    trained batch. If a signal has stopped the run with work left, leaving the `with` ends the
     program as the signal would have.
 
-    Worker 0 is the chief, which alone writes checkpoints, one at a time and in a thread of its own.
-    Synchronous workers set `all_gather`, and all call `locate`, `begin` and the methods that save
-    together. Of `asynchronous` ones only the chief locates, restores and publishes, with an offset
-    that it collects by its own means.
+    Worker 0 is the chief, which alone writes checkpoints. Synchronous workers set `all_gather`, and
+    all call `locate`, `begin` and the saver together. Of `asynchronous` ones only the chief
+    locates, restores and publishes, with an offset that it collects by its own means.
     """
 
     def __init__(
@@ -126,6 +117,7 @@ class Session:
         """`migrate` accepts a changed model. `own_model` is one that the config does not build."""
         self.config, self.source = config, source
         self.task_index, self.task_num, self.asynchronous = task_index, task_num, asynchronous
+        self.is_chief = task_index == 0
         #: Gives every worker's value, which must be JSON, in order.
         self.all_gather: Callable[[Any], list[Any]] = lambda value: [value]
         self.observers: list[Observer] = []
@@ -143,26 +135,15 @@ class Session:
         #: Gives each dynamic table's counts of ids.
         self.count_ids: Callable[[], dict[str, dict[str, int]]] = dict
         self.step = 0
-        #: The latest checkpoint that is known to be durable.
-        self.checkpoint: Checkpoint | None = None
-        #: False for weights that can be written only by the training thread.
-        self.saves_in_background = True
-        self._unfinished: _Save | None = None
-        self._writer = ThreadPoolExecutor(1, "easyrec-stream-checkpoint")
-        #: The chief's writing of the unfinished save.
-        self._writing: Future[None] | None = None
-        self.writing_since_ms = 0
-        #: Seconds spent so far in waiting for input, in steps and in waiting for saves.
-        self.wait_secs = self.step_secs = self.save_secs = 0.0
+        self.saver = Saver(self)
+        #: Seconds spent so far in waiting for input, and in steps.
+        self.wait_secs = self.step_secs = 0.0
         #: Checkpoints of this run that were found unhealthy, or that missed the export gate.
         self.unhealthy_checkpoints = self.gate_misses = 0
         self.stop_reason: str | None = None
         #: Whether a signal to another task has ended this one's run.
         self.cut_short = False
         self._started: list[Observer] = []
-        #: The step and offset of the last save, and of the last that was announced.
-        self._saved: tuple[int, Offset] | None = None
-        self._announced: tuple[int, Offset] | None = None
         self._rows = 0
         #: What each checkpoint passes on to the next, and the rows trained on outside the input.
         self.backfills, self._rows_elsewhere = Backfills(), 0
@@ -194,40 +175,26 @@ class Session:
         """Ends the observers and releases `model_dir`. Further calls do nothing."""
         if error is None:
             try:
-                self.finish_save()
+                self.saver.finish()
             except BaseException as failure:
                 self.close(failure)
                 raise
-        self._stop_writer()
+        self.saver.close()
         started, self._started = self._started, []
         if error is None:
             self.cleanup.close()
         else:
             self.cleanup.__exit__(type(error), error, error.__traceback__)
         if started and error is None and self.stop_reason:
-            offset = self._saved[1] if self._saved else self.offset
+            offset = self.saver.saved[1] if self.saver.saved else self.offset
             losses = "; ".join(describe_losses(offset.counts.as_dict()))
             losses = losses and f" Not trained on, over all runs: {losses}."
             log.info("Stopped at step %d: %s.%s", self.step, self.stop_reason, losses)
 
     @property
-    def is_chief(self) -> bool:
-        return self.task_index == 0
-
-    @property
-    def is_saving(self) -> bool:
-        """Whether a save has started and not finished. Older checkpoints may vanish meanwhile."""
-        return self._unfinished is not None
-
-    @property
-    def is_writing(self) -> bool:
-        """Whether `finish_save` would have to wait for this worker."""
-        return self._writing is not None and not self._writing.done()
-
-    @property
-    def resume_point(self) -> Checkpoint | None:
-        """Where the next run resumes if this one fails, as a save that has started is completed."""
-        return self._unfinished.checkpoint if self._unfinished else self.checkpoint
+    def checkpoint(self) -> Checkpoint | None:
+        """The latest checkpoint that is known to be durable."""
+        return self.saver.checkpoint
 
     @property
     def offset(self) -> Offset:
@@ -274,8 +241,9 @@ class Session:
                 chosen = plan_resume(self.config, self.source, Checkpoint.latest(folder))
                 return [each.prefix if each else None for each in chosen]
 
-            plan = ResumePlan(*(each and Checkpoint(each) for each in self._on_chief(choose)))
-        self.plan, self.checkpoint, self._saved = plan, plan.resume, None
+            plan = ResumePlan(*(each and Checkpoint(each) for each in self.on_chief(choose)))
+        self.plan = plan
+        self.saver.checkpoint, self.saver.saved = plan.resume, None
         for checkpoint in filter(None, plan):
             self._check_shared(checkpoint)
         self._comparison = compare(plan, self.model_spec, self._may_migrate)
@@ -285,7 +253,7 @@ class Session:
         return self._located
 
     def restore(self, weights: Weights) -> None:
-        """Loads the weights that `locate` chose. `save` then saves these."""
+        """Loads the weights that `locate` chose. The saver then saves these."""
         self.weights = weights
         self.step, self._migrated = 0, False
         if not (comparison := self._comparison):
@@ -302,7 +270,7 @@ class Session:
             self.step, self._migrated = weights.migrate(comparison), True
 
     def read_from(self, source: SeekableSource) -> None:
-        """Replaces the input, for a framework that starts anew within one run."""
+        """Replaces the input, for a framework that starts again within one run."""
         self._close_input()
         self.source, self.prefetcher = source, None
 
@@ -319,7 +287,7 @@ class Session:
         if self.is_chief:
             # Only now, so that a run which is refused does not stop one that is running.
             take_over(self.config.model_dir)
-        if not self._saved:
+        if not self.saver.saved:
             self._rows = (self._located or self.offset).counts.trained
         for observer in self.observers[len(self._started) :]:
             observer.on_start(self)
@@ -368,92 +336,23 @@ class Session:
         """A signal, `dead_line`, the stop file or `num_steps`. Cheap enough for every step."""
         return self.stopper.reason() or ("num_steps is reached" if self.reached_num_steps else None)
 
-    def save(self) -> Checkpoint:
-        """Saves the weights with every worker's position, and returns once that is durable."""
-        checkpoint = self.start_save()
-        self.finish_save()
-        return checkpoint
+    def resumes_unchanged(self) -> bool:
+        """Whether the run began with exactly the weights of the latest checkpoint."""
+        return bool(self.plan.resume) and not self._migrated
 
-    def start_save(self, name: str | None = None) -> Checkpoint:
-        """Copies the weights, and has them written in the background with every worker's position.
+    def gather_offset(self) -> Offset:
+        """Every worker's positions. All workers call this together."""
+        return Offset.merge(map(Offset.lazy, self.all_gather(self.offset.text)))
 
-        It first waits for the save before, so that there is never more than one copy. The first
-        call comes before any step, to pin a start such as `latest`, and waits for its own write.
-        With a new `name`, the weights are written even if their step is saved already.
-        """
-        self.finish_save()
-        is_first = self._saved is None
-        offset = Offset.merge(map(Offset.lazy, self.all_gather(self.offset.text)))
-
-        def snapshot() -> WriteWeights:
-            return self.weights.snapshot(self.step)
-
-        def start() -> tuple[str, bool]:
-            checkpoint, write = self._snapshot(offset, snapshot, name)
-            if not self.saves_in_background:
-                write()
-                return checkpoint.prefix, True
-            self._writing, self.writing_since_ms = self._writer.submit(write), now_ms()
-            return checkpoint.prefix, any(each.needs_saved_weights(self) for each in self._started)
-
-        self.timer.reset(self.step)
-        if self.checkpoint and self._saved == (self.step, offset) and not name:
-            return self.checkpoint
-        with self._timing_save():
-            prefix, must_wait = self._on_chief(start)
-        self._unfinished = _Save(checkpoint := Checkpoint(prefix), self.step, offset)
-        for observer in self._started:
-            observer.on_save(self)
-        if is_first:
-            self._await_write()
-            if not self.is_chief and (self._migrated or not self.plan.resume):
-                # New weights are random, so the other workers take the chief's.
-                self._check_shared(checkpoint)
-                self.weights.resume(checkpoint)
-            self.announce()
-        elif must_wait:
-            self.finish_save()
-        return checkpoint
-
-    def finish_save(self) -> None:
-        """Waits for a save that has started, and announces it. Raises on all if it has failed."""
-        if self._unfinished:
-            self._await_write()
-            self.announce()
-
-    def publish(
-        self, offset: Offset, snapshot: Callable[[], WriteWeights], name: str | None = None
-    ) -> None:
-        """Saves in the calling thread, for an asynchronous chief. Call `announce` afterwards."""
-        if self._saved != (self.step, offset) or name or not self.checkpoint:
-            with self._timing_save():
-                checkpoint, write = self._snapshot(offset, snapshot, name)
-                write()
-            for observer in self._started:
-                observer.on_save(self)
-            self._record_durable(_Save(checkpoint, self.step, offset))
-        self.timer.reset(self.step)
-
-    def announce(self) -> None:
-        """Tells the log, the reader and the observers of a new checkpoint, which is durable."""
-        if not (self._saved and self.checkpoint) or self._saved == self._announced:
-            return
-        self._announced, offset = self._saved, self._saved[1]
-        if self.is_chief:
-            log.info("Saved %s", self.checkpoint)
-        self.source.on_checkpoint(offset.text)
-        for observer in self._started:
-            observer.on_checkpoint(self, self.checkpoint, offset)
-
-    def _restore_position(self, checkpoint: Checkpoint | None) -> Offset:
-        return restore_position(self.source, checkpoint) if checkpoint else Offset()
-
-    def _snapshot(
-        self, offset: Offset, snapshot: Callable[[], WriteWeights], name: str | None = None
+    def snapshot(
+        self,
+        offset: Offset,
+        name: str | None,
+        copy_weights: Callable[[], WriteWeights] | None = None,
     ) -> tuple[Checkpoint, Callable[[], None]]:
-        """On the chief: takes all that the next checkpoint holds. The function publishes that."""
+        """On the chief: copies what the next checkpoint holds. The function publishes the copy."""
         step, latest = self.step, self.publisher.latest
-        if self._saved is None:
+        if not self.saver.saved:
             self._record_specs()
             record_config(self.config)
             name = self.publisher.migrated_name(step) if self._migrated else name
@@ -470,7 +369,8 @@ class Session:
         parts: list[WriteWeights | None] = []
         # Otherwise the weights are saved already, and only the position has moved.
         if checkpoint != latest:
-            parts += [self.model_spec.save, self.backfills.save, snapshot()]
+            write_weights = copy_weights() if copy_weights else self.weights.snapshot(step)
+            parts += [self.model_spec.save, self.backfills.save, write_weights]
             parts += [observer.on_snapshot(self, offset) for observer in self._started]
 
         def write_parts(target: Checkpoint) -> None:
@@ -484,43 +384,45 @@ class Session:
 
         return checkpoint, write
 
-    def _await_write(self) -> None:
-        assert self._unfinished is not None
-        save, writing = self._unfinished, self._writing
-        self._unfinished = self._writing = None
-        with self._timing_save():
-            self._on_chief(lambda: writing and writing.result())
-        self._record_durable(save)
+    def needs_saved_weights(self) -> bool:
+        """On the chief: whether steps must wait until the save that has started is durable."""
+        return any(observer.needs_saved_weights(self) for observer in self._started)
 
-    def _record_durable(self, save: _Save) -> None:
-        is_first = self._saved is None
-        self.checkpoint, self._saved = save.checkpoint, (save.step, save.offset)
-        if is_first:
-            self._rows = save.offset.counts.trained
-            if self.plan.resume and not self._migrated:
-                # That was saved before this run, so the observers are not told of it.
-                self.source.on_checkpoint(save.offset.text)
-                self._announced = self._saved
+    def share_first_weights(self, checkpoint: Checkpoint) -> None:
+        """New weights are random, so the other workers take the chief's from its first save."""
+        if not (self.is_chief or self.resumes_unchanged()):
+            self._check_shared(checkpoint)
+            self.weights.resume(checkpoint)
 
-    def _stop_writer(self) -> None:
-        """A run that has failed lets its last write end, before it gives up `model_dir`."""
-        self._writer.shutdown()
-        save, writing = self._unfinished, self._writing
-        self._unfinished = self._writing = None
-        if not (save and writing):
-            return
-        if failure := writing.exception():
-            log.error("The last checkpoint was not saved either. %s", failure)
-        else:
-            self.checkpoint = save.checkpoint
-            log.info("Saved %s", save.checkpoint)
-            self.source.on_checkpoint(save.offset.text)
+    def on_save(self, offset: Offset) -> None:
+        """A save of this step has started."""
+        for observer in self._started:
+            observer.on_save(self)
+        if not self.saver.saved:
+            self._rows = offset.counts.trained
 
-    @contextlib.contextmanager
-    def _timing_save(self) -> Iterator[None]:
-        began = time.perf_counter()
-        yield
-        self.save_secs += time.perf_counter() - began
+    def on_checkpoint(self, checkpoint: Checkpoint, offset: Offset) -> None:
+        """A new checkpoint is durable."""
+        for observer in self._started:
+            observer.on_checkpoint(self, checkpoint, offset)
+
+    def on_chief(self, action: Callable[[], Any]) -> Any:
+        """The chief acts, and every worker gets its result or its error."""
+        if not self.is_chief:
+            result, problem = self.all_gather(None)[0]
+            if problem:
+                raise TrainingError(f"The chief failed: {problem[0]}", retryable=problem[1])
+            return result
+        try:
+            result = action()
+        except (StreamError, OSError) as error:
+            self.all_gather([None, [str(error), restart_can_help(error)]])
+            raise
+        self.all_gather([result, None])
+        return result
+
+    def _restore_position(self, checkpoint: Checkpoint | None) -> Offset:
+        return restore_position(self.source, checkpoint) if checkpoint else Offset()
 
     def _record_specs(self) -> None:
         """Writes the model spec beside the existing checkpoints that need it."""
@@ -540,18 +442,3 @@ class Session:
                 f"The chief has the checkpoint {checkpoint}, but worker {self.task_index} cannot "
                 "see it. Put it on storage that all tasks share, under the same path."
             )
-
-    def _on_chief(self, action: Callable[[], Any]) -> Any:
-        """The chief acts, and every worker gets its result or its error."""
-        if not self.is_chief:
-            result, problem = self.all_gather(None)[0]
-            if problem:
-                raise TrainingError(f"The chief failed: {problem[0]}", retryable=problem[1])
-            return result
-        try:
-            result = action()
-        except (StreamError, OSError) as error:
-            self.all_gather([None, [str(error), restart_can_help(error)]])
-            raise
-        self.all_gather([result, None])
-        return result

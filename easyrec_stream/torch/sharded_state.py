@@ -117,7 +117,7 @@ class ShardedState(TorchState):
         ]
         self._named |= self._in_backward
         self._last_written: Checkpoint | None = None
-        session.saves_in_background, session.all_gather = False, self._gather_or_write
+        session.saver.in_background, session.all_gather = False, self._gather_or_write
 
     def snapshot(self, step: int) -> WriteWeights:
         return functools.partial(self._write, step)

@@ -105,7 +105,7 @@ class TorchState:
             raise TrainingError(
                 f"Training has diverged: {name} is no longer finite, so nothing was saved. Drop "
                 "rows with huge values by data_config.filter, or lower the learning rate. The "
-                f"same command resumes from {self._session.resume_point}."
+                f"same command resumes from {self._session.saver.resume_point}."
             )
         named = [
             (name, parameter.detach())

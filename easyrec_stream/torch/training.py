@@ -231,7 +231,7 @@ class Training:
     def save(self) -> str:
         """Saves a checkpoint now, and returns its prefix once it is durable. All ranks call it."""
         prefix = self._start_save()
-        self._session.finish_save()
+        self._session.saver.finish()
         return prefix
 
     def _start_save(self) -> str:
@@ -239,7 +239,7 @@ class Training:
         self._require_position()
         if self._session.step != self._saved_step:
             self._state.check()
-        prefix, self._saved_step = self._session.start_save().prefix, self._session.step
+        prefix, self._saved_step = self._session.saver.start().prefix, self._session.step
         return prefix
 
     def _require_position(self) -> None:
@@ -248,7 +248,7 @@ class Training:
                 "Some weights hold a batch that others do not hold yet, so no position fits them "
                 "and nothing was saved. Step the optimizer after each backward pass, before the "
                 "loop ends, saves or asks for the next batch. The same command resumes from "
-                f"{self._session.resume_point}."
+                f"{self._session.saver.resume_point}."
             )
 
     def _scorer(self, logits: torch.Tensor) -> Scorer:

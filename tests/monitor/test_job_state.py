@@ -89,7 +89,10 @@ def test_a_write_that_hangs_is_a_stall_though_steps_go_on(
     config, model_dir, status, secs, exit_status
 ):
     with lock_model_dir(str(model_dir)), Job(config) as job:
-        job.session._writing, job.session.writing_since_ms = Future(), (time.time() - secs) * 1000
+        job.session.saver._writing, job.session.saver.writing_since_ms = (
+            Future(),
+            (time.time() - secs) * 1000,
+        )
         job.train(4).checkpoint()
         found, out, _ = status("--check")
     assert (found, "still writing a checkpoint" in out) == (exit_status, bool(exit_status))

@@ -118,7 +118,7 @@ def test_steps_go_on_during_a_write_which_is_announced_only_once_durable(folder,
         assert (job.announced, len(job.committed), latest_step(folder)) == ([(0, 0)], 1, 0)
         assert "ckpt-5" not in caplog.text
         job.model.may_write.set()
-        checkpoint = job.session.save()
+        checkpoint = job.session.saver.save()
         assert (job.announced[1:], latest_step(folder)) == ([(5, 9), (9, 9)], 9)
         assert job.committed[-1] == checkpoint.offset().text
     model, earlier = Ids(), Checkpoint(f"{folder}/model/model.ckpt-5")
@@ -146,7 +146,7 @@ def test_a_run_that_fails_completes_its_write_first(folder):
     with pytest.raises(ZeroDivisionError), started(folder) as job:
         job.model.may_write.clear()
         job.train_to(7)
-        assert job.session.resume_point.step == 5
+        assert job.session.saver.resume_point.step == 5
         threading.Timer(0.05, job.model.may_write.set).start()
         raise ZeroDivisionError
     assert (latest_step(folder), len(job.committed)) == (5, 2)
@@ -169,7 +169,7 @@ def test_workers_announce_in_the_same_step_and_all_fail_with_a_write(folder):
             started(folder, "save_checkpoints_steps: 3", index, all_gather) as job,
         ):
             job.train_to(5)
-            job.session.finish_save()
+            job.session.saver.finish()
             job.model.failure = OSError("the disk is full")
             job.train_to(ROWS)
         return job.announced
@@ -183,7 +183,7 @@ def test_workers_announce_in_the_same_step_and_all_fail_with_a_write(folder):
 def die_inside_a_write(folder):
     with started(folder) as job:
         job.train_to(7)
-        job.session.finish_save()
+        job.session.saver.finish()
         job.model.may_write.clear()
         job.model.has_written.clear()
         job.train_to(13)
@@ -200,7 +200,7 @@ def test_a_kill_inside_the_write_loses_and_repeats_nothing(folder):
         assert job.session.step == 5
         assert not (folder / "model/model.ckpt-10.index").exists()
         job.train_to(ROWS)
-        checkpoint = job.session.save()
+        checkpoint = job.session.saver.save()
     model = Ids()
     model.resume(checkpoint)
     assert sorted(model.ids) == list(range(ROWS))

@@ -173,6 +173,20 @@ def test_checkpoints_without_their_list_are_not_trained_over(tmp_path):
         Publisher(str(tmp_path), 2)
 
 
+@pytest.mark.parametrize("name", ["model.ckpt-whole-7", "model.ckpt-w2-whole-7"])
+def test_whole_checkpoints_without_their_list_are_not_trained_over(tmp_path, name):
+    def write_weights(checkpoint):
+        for part in PARTS:
+            Path(f"{checkpoint}{part}").write_text("weights")
+
+    Publisher(str(tmp_path), 1).publish(7, Offset.lazy("{}"), write_weights, name=name)
+    (tmp_path / "checkpoint").unlink()
+    before = names(tmp_path)
+    with pytest.raises(TrainingError, match=f'model_checkpoint_path: "{name}"'):
+        Publisher(str(tmp_path), 1)
+    assert names(tmp_path) == before
+
+
 def test_another_writer_is_noticed_without_a_lock(tmp_path):
     first = Publisher(str(tmp_path), 2)
     publish(tmp_path, 7)

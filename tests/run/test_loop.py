@@ -28,7 +28,7 @@ class HandingOut(TrainingLoop):
         return own, vote
 
     def save_checkpoint(self):
-        checkpoint = self.session.save()
+        checkpoint = self.session.saver.save()
         self.saved.append((checkpoint.step, checkpoint.offset().counts.trained))
 
 

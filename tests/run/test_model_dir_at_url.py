@@ -41,7 +41,7 @@ def train(config, steps):
             origins = session.next_batch(60).batch.origins()
             weights.rows = [*weights.rows, *origins["sequence"].to_pylist()]
             session.record_step()
-            session.save()
+            session.saver.save()
     return weights.rows
 
 

@@ -46,12 +46,12 @@ def run(config, steps=0, **options):
         session.locate()
         session.restore(TextWeights())
         session.prefetch().await_start(60)
-        session.save()
+        session.saver.save()
         for _ in range(steps):
             assert session.next_batch(60)
             session.record_step()
-            session.save()
-        return session.save()
+            session.saver.save()
+        return session.saver.save()
 
 
 def problems(config, **options):

@@ -174,7 +174,7 @@ class PositionHook(tf.compat.v1.train.SessionRunHook, TrainingLoop[Prefetched]):
         self.session.step = int(sess.run(self._global_step))
         yield offset
         self._enter(sess, then)
-        self.call(self.session.announce)
+        self.call(self.session.saver.announce)
 
     def idle(self) -> None:
         if not self._has_waited:

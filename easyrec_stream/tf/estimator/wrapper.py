@@ -250,7 +250,7 @@ class SaverHook(PositionHook):
             publisher.publish(step, Offset.lazy(offset), write_weights, name=name)
             session.model_spec.save(checkpoint)
         else:
-            session.publish(Offset.lazy(offset), lambda: write_weights, name)
+            session.saver.publish(Offset.lazy(offset), lambda: write_weights, name)
         self._batches_saved[folder] = self._batches
         return checkpoint.prefix
 

@@ -177,7 +177,7 @@ class Training:
     def save(self) -> str:
         """Saves a checkpoint now, between two steps, and returns its prefix."""
         self._settle()
-        return self._session.save().prefix
+        return self._session.saver.save().prefix
 
     def _settle(self) -> None:
         """Moves the position past the batch of the user's loop, if that is trained on by now."""
@@ -208,7 +208,7 @@ class Training:
         return tuple(prefetched.prepared)
 
     def _end_pass(self) -> None:
-        self._session.save()
+        self._session.saver.save()
         # A call of `fit` can also end with its epochs, and leave the run open.
         if self.finished:
             self._loop.conclude()

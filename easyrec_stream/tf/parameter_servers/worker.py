@@ -129,7 +129,7 @@ class _WorkerHook(PositionHook):
                 variable.assign(self._remote[name].read(sess))
             return self._worker.state.snapshot(self.session.step)
 
-        self.call(self.session.publish, Offset.lazy(offset), snapshot)
+        self.call(self.session.saver.publish, Offset.lazy(offset), snapshot)
 
     def open(self, offset: str) -> None:
         session, inputs = self.session, self._worker.inputs

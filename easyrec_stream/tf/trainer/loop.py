@@ -62,14 +62,14 @@ class TrainerLoop(TrainingLoop[Scores]):
         session = self.session
         self._state.saves_whole = not any(session.all_gather(session.interrupted))
         self.save_checkpoint()
-        session.finish_save()
+        session.saver.finish()
         # If no step has followed the last checkpoint, that one may hold only changed rows.
         name = None
         if session.is_chief and self._state.saves_whole and session.checkpoint:
             name = session.checkpoint.bases() and f"{session.publisher.stem}-whole-{session.step}"
         if name := session.all_gather(name)[0]:
-            session.start_save(name)
-            session.finish_save()
+            session.saver.start(name)
+            session.saver.finish()
             if session.is_chief:
                 log.info("Saved %s, which holds all weights of that step.", session.checkpoint)
 
@@ -78,7 +78,7 @@ class TrainerLoop(TrainingLoop[Scores]):
         session = self.session
         self._state.learner.settle()
         self._state.saves_whole |= session.reached_num_steps
-        checkpoint = session.start_save()
+        checkpoint = session.saver.start()
         if session.task_num == 1 or session.step == self._compared_step:
             return
         self._compared_step = session.step
@@ -86,7 +86,7 @@ class TrainerLoop(TrainingLoop[Scores]):
         differing = [name for name in chiefs if any(each[name] != chiefs[name] for each in others)]
         if not differing:
             return
-        session.finish_save()
+        session.saver.finish()
         if session.is_chief:
             log.warning(
                 "The workers' copies of the model differed at step %d, in %s. All go on from the "
@@ -106,7 +106,7 @@ class TrainerLoop(TrainingLoop[Scores]):
         except tf.errors.OpError as error:
             raise TrainingError(
                 f"The model failed in step {session.step + 1}: {op_message(error)}. Fix it, then "
-                f"run the same command to resume from {session.resume_point}."
+                f"run the same command to resume from {session.saver.resume_point}."
             ) from error
         if scores:
             self._check_finite(scores)
@@ -117,7 +117,9 @@ class TrainerLoop(TrainingLoop[Scores]):
     def _check_finite(self, scores: Scores) -> None:
         if not (math.isfinite(scores.loss) and np.isfinite(scores.logits).all()):
             sign = f"the loss is {scores.loss} in step {self.session.step + 1}"
-            raise diverged(f"{sign}, so these weights were not saved", self.session.resume_point)
+            raise diverged(
+                f"{sign}, so these weights were not saved", self.session.saver.resume_point
+            )
 
 
 def _share_gpus() -> bool:

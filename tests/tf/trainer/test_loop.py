@@ -235,7 +235,7 @@ def test_a_full_disk_leaves_the_previous_checkpoint(hub, job):
     class Filler(Observer):
         def on_step(self, run, table, scores):
             if run.step == 3:
-                run.finish_save()
+                run.saver.finish()
                 resource.setrlimit(resource.RLIMIT_FSIZE, (50_000_000, limits[1]))
 
     try:
