@@ -2,14 +2,14 @@
 
 import argparse
 
-from easyrec_stream.cli.options import add_config_arguments, config_from
+from easyrec_stream.cli import options
 from easyrec_stream.errors import ConfigError
 from easyrec_stream.jobs.train import train
 from easyrec_stream.run.cluster import read_task
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_config_arguments(parser)
+    options.add_config_arguments(parser)
     parser.add_argument(
         "path", metavar="PATH", help="files, folders or globs, on a disk or in object storage"
     )
@@ -25,4 +25,4 @@ def run(args: argparse.Namespace) -> None:
             "backfill runs on one machine or on synchronous workers, without parameter servers "
             "or an evaluator. Leave those out of TF_CONFIG."
         )
-    train(config_from(args, purpose="train"), args.check_mode, backfill=args.path)
+    train(options.config_from(args, purpose="train"), args.check_mode, backfill=args.path)

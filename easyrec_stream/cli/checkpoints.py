@@ -1,11 +1,11 @@
 """`easyrec-stream checkpoints`."""
 
 import argparse
-import json
 from typing import Any
 
+from easyrec_stream.cli import options
+from easyrec_stream.cli.output import show, show_json
 from easyrec_stream.config.times import format_time
-from easyrec_stream.logs import printable
 from easyrec_stream.monitor.text import table
 from easyrec_stream.run.history import list_checkpoints
 
@@ -14,26 +14,19 @@ _HEADING = ["step", "saved", "record time", "trained", "loss", "auc", "health", 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model_dir", metavar="MODEL_DIR", help="the folder of the checkpoints")
-    parser.add_argument("--json", action="store_true", help="print one JSON object, for scripts")
+    options.add_json_argument(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     found = list_checkpoints(args.model_dir)
     if args.json:
-        print(json.dumps({"format_version": 1, "checkpoints": found}, indent=2))
-        return 0
-    print(*table([_HEADING, *map(_row, found)], left=(6, 7, 8)), sep="\n")
+        show_json({"format_version": 1, "checkpoints": found})
+        return
+    show(*table([_HEADING, *map(_row, found)], left=(6, 7, 8)))
     for each in found:
         health, gate = each["health"] or {}, each["gate"] or {}
-        for note in (
-            each["damage"],
-            health.get("problem"),
-            health.get("suspect"),
-            gate.get("problem"),
-        ):
-            if note:
-                print(printable(f"step {each['step']}: {note}"))
-    return 0
+        notes = [each["damage"], health.get("problem"), health.get("suspect"), gate.get("problem")]
+        show(*(f"step {each['step']}: {note}" for note in notes if note))
 
 
 def _row(each: dict[str, Any]) -> list[str]:

@@ -1,15 +1,15 @@
 """`easyrec-stream diff`."""
 
 import argparse
-import json
 from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
 from easyrec_stream.checkpoints import Checkpoint
+from easyrec_stream.cli import options
 from easyrec_stream.cli.options import positive_number
+from easyrec_stream.cli.output import show, show_json
 from easyrec_stream.errors import MonitorError
-from easyrec_stream.logs import printable
 from easyrec_stream.monitor.text import number, table
 from easyrec_stream.protos.monitor_pb2 import MonitorConfig
 
@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="leave out this feature or weight; may be repeated",
     )
-    parser.add_argument("--json", action="store_true", help="print one JSON object, for scripts")
+    options.add_json_argument(parser)
     parser.epilog = f"The exit status is {_DIFFERENT} if they differ by more than the tolerance."
 
 
@@ -67,15 +67,15 @@ def _statistics(args: argparse.Namespace) -> bool:
     tolerance = MonitorConfig().drift_tolerance if args.tolerance is None else args.tolerance
     drifts = compare(before, after, tolerance, ignore)
     if args.json:
-        print(json.dumps({"tolerance": tolerance, "features": list(map(asdict, drifts))}, indent=2))
+        show_json({"tolerance": tolerance, "features": list(map(asdict, drifts))})
     else:
         rows = [["feature", "PSI", "verdict", "largest change"]]
         rows += [
             [d.name, "-" if d.psi is None else f"{d.psi:.3f}", d.verdict, d.change] for d in drifts
         ]
-        print(*table(rows, left=(0, 2, 3)), sep="\n")
+        show(*table(rows, left=(0, 2, 3)))
         sizes = f"{before.sampled_rows:,} against {after.sampled_rows:,} rows"
-        print(f"\n{_tally(drifts)}; {sizes}, tolerance {tolerance:g}")
+        show("", f"{_tally(drifts)}; {sizes}, tolerance {tolerance:g}")
     return any(drift.verdict in (DRIFTED, UNMATCHED) for drift in drifts)
 
 
@@ -86,7 +86,7 @@ def _checkpoints(before: Checkpoint, after: Checkpoint, args: argparse.Namespace
     changes = compare_checkpoints(before, after, tolerance, args.ignore)
     different = [change for change in changes if change.verdict != SAME]
     if args.json:
-        print(json.dumps({"tolerance": tolerance, "weights": list(map(asdict, changes))}, indent=2))
+        show_json({"tolerance": tolerance, "weights": list(map(asdict, changes))})
         return bool(different)
     keys = ("min", "max", "mean", "std", "zero", "nan", "positive_inf", "negative_inf")
     rows = [["", *keys[:-2], "+inf", "-inf"]]
@@ -97,9 +97,9 @@ def _checkpoints(before: Checkpoint, after: Checkpoint, args: argparse.Namespace
     for index, change in enumerate(different):
         old, new = ("absent" if shape is None else str(shape) for shape in change.shapes)
         title = f"{change.name} {old if old == new else f'{old} -> {new}'}: {change.verdict}"
-        print(printable(title) + (f", worst at {change.where}" if change.where else ""))
-        print(heading, *lines[3 * index : 3 * index + 3], "", sep="\n")
-    print(printable(f"{_tally(changes)}; {before} against {after}, tolerance {tolerance:g}"))
+        show(title + (f", worst at {change.where}" if change.where else ""))
+        show(heading, *lines[3 * index : 3 * index + 3], "")
+    show(f"{_tally(changes)}; {before} against {after}, tolerance {tolerance:g}")
     return bool(different)
 
 

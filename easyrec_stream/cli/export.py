@@ -2,13 +2,12 @@
 
 import argparse
 
-from easyrec_stream.cli.evaluate import add_model_arguments
-from easyrec_stream.cli.options import config_from
-from easyrec_stream.logs import printable
+from easyrec_stream.cli import options
+from easyrec_stream.cli.output import show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model_arguments(parser)
+    options.add_model_arguments(parser)
     parser.add_argument(
         "--export_dir",
         metavar="DIR",
@@ -24,5 +23,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from easyrec_stream.jobs.export import export
 
-    config = config_from(args, "export")
-    print(printable(export(config, args.export_dir, args.checkpoint_path, args.force)))
+    config = options.config_from(args, "export")
+    show(export(config, args.export_dir, args.checkpoint_path, args.force))

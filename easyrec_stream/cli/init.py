@@ -5,7 +5,7 @@ import os
 import re
 import sys
 
-from easyrec_stream.cli.options import add_timeout_argument, split_overrides, with_overrides
+from easyrec_stream.cli import options
 from easyrec_stream.config import load_config
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 
@@ -34,8 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model_dir", metavar="DIR", help="the model_dir to write in the config (default: model)"
     )
-    add_timeout_argument(parser, 60)
-    parser.set_defaults(overrides=[], split_overrides=split_overrides, edit_config_json=[])
+    options.add_timeout_argument(parser, 60)
+    parser.set_defaults(overrides=[], split_overrides=options.split_overrides, edit_config_json=[])
 
 
 def run(args: argparse.Namespace) -> None:
@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> None:
         base = load_config(args.source)
     else:
         base = EasyRecConfig(train_input_path=args.source)
-    text = first_config(with_overrides(base, args), args.label, args.keep, args.timeout)
+    text = first_config(options.with_overrides(base, args), args.label, args.keep, args.timeout)
     # A config is always UTF-8, whatever the terminal's encoding is.
     sys.stdout.buffer.write(text.encode())
 

@@ -1,4 +1,4 @@
-"""The arguments that name a config and change it, shared by every command that takes one."""
+"""The arguments that several commands share, above all those that name a config and change it."""
 
 import argparse
 import contextlib
@@ -63,6 +63,28 @@ def split_overrides(
 def _is_setting(path: str, nested_only: bool) -> bool:
     at_top = path in EasyRecConfig.DESCRIPTOR.fields_by_name and path != "model_dir"
     return (at_top and not nested_only) or "." in path or "[" in path
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.add_argument(
+        "--checkpoint_path",
+        metavar="PATH",
+        help="a checkpoint prefix or a folder (default: the latest in model_dir)",
+    )
+
+
+def add_span_arguments(parser: argparse.ArgumentParser, usual_start: str) -> None:
+    parser.add_argument(
+        "--start", metavar="TIME", help=f"a time, or earliest (default: {usual_start})"
+    )
+    parser.add_argument(
+        "--end", metavar="TIME", help="a time, or now (default: the source's end_time, or now)"
+    )
+
+
+def add_json_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object, for scripts")
 
 
 def add_mode_argument(parser: argparse.ArgumentParser, modes: Sequence[str], help: str) -> None:

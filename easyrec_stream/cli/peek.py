@@ -6,13 +6,9 @@ import math
 import sys
 from typing import Any
 
-from easyrec_stream.cli.options import (
-    add_config_arguments,
-    add_mode_argument,
-    add_timeout_argument,
-    config_from,
-    positive_count,
-)
+from easyrec_stream.cli import options
+from easyrec_stream.cli.options import positive_count
+from easyrec_stream.cli.output import show
 from easyrec_stream.config.scope import MODES
 from easyrec_stream.errors import BadRecordError
 from easyrec_stream.logs import printable
@@ -22,19 +18,19 @@ _MAX_PADDING = 40
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_config_arguments(parser)
+    options.add_config_arguments(parser)
     parser.add_argument(
         "-n", type=positive_count, default=10, metavar="N", help="how many rows (default: 10)"
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object per row")
-    add_mode_argument(parser, MODES, "which source to read")
-    add_timeout_argument(parser)
+    options.add_mode_argument(parser, MODES, "which source to read")
+    options.add_timeout_argument(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from easyrec_stream.jobs.sample import take_sample
 
-    config = config_from(args, "read", args.mode)
+    config = options.config_from(args, "read", args.mode)
     config.data_config.max_bad_record_ratio = 1  # The good rows help to understand the bad ones.
     sample = take_sample(config, args.mode, args.n, args.timeout)
     if sample.table is not None:
@@ -47,8 +43,7 @@ def run(args: argparse.Namespace) -> None:
         found = f"Only {sample.rows:,} of {args.n:,} rows" if sample.rows else "No rows"
         when = f"within {args.timeout:g} s" if sample.timed_out else "from the configured start"
         notes.append(f"{found} in {sample.topic} {when}.")
-    for note in notes:
-        print(printable(note), file=sys.stderr)
+    show(*notes, file=sys.stderr)
 
 
 def _values(column: Any) -> list[Any]:
@@ -66,7 +61,7 @@ def _print_json(columns: dict[str, list[Any]]) -> None:
 
 def _print_table(columns: dict[str, list[Any]]) -> None:
     rows = [list(map(_cell, row)) for row in [columns, *zip(*columns.values(), strict=True)]]
-    print(*table(rows, left=range(len(columns)), max_padding=_MAX_PADDING), sep="\n")
+    show(*table(rows, left=range(len(columns)), max_padding=_MAX_PADDING))
 
 
 def _cell(value: Any) -> str:

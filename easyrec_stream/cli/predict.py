@@ -2,13 +2,12 @@
 
 import argparse
 
-from easyrec_stream.cli.evaluate import add_model_arguments, add_span_arguments
-from easyrec_stream.cli.options import config_files, config_from
-from easyrec_stream.logs import printable
+from easyrec_stream.cli import options
+from easyrec_stream.cli.output import show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model_arguments(parser)
+    options.add_model_arguments(parser)
     parser.add_argument(
         "--output_path",
         required=True,
@@ -31,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--force", action="store_true", help="score even with an untrained or unhealthy checkpoint"
     )
-    add_span_arguments(parser, "the source's own start")
+    options.add_span_arguments(parser, "the source's own start")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -42,8 +41,8 @@ def run(args: argparse.Namespace) -> None:
     if args.input_path is not None:
         args.overrides.append(("eval_input_path", args.input_path))
     keep = [name.strip() for name in args.reserved_cols.split(",") if name.strip()]
-    config = config_from(args, "predict")
-    refuse_overwriting(args.output_path, "--output_path", config, config_files(args))
+    config = options.config_from(args, "predict")
+    refuse_overwriting(args.output_path, "--output_path", config, options.config_files(args))
     account = predict(
         config,
         args.output_path,
@@ -55,5 +54,4 @@ def run(args: argparse.Namespace) -> None:
         args.force,
     )
     first, *rest = describe_account(account)
-    for line in (f"Wrote {args.output_path}: {first}", *rest):
-        print(printable(line))
+    show(f"Wrote {args.output_path}: {first}", *rest)

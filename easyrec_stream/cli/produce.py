@@ -5,17 +5,12 @@ import re
 import sys
 import time
 
-from easyrec_stream.cli.options import (
-    add_config_arguments,
-    add_mode_argument,
-    edited_config,
-    positive_count,
-    positive_number,
-)
+from easyrec_stream.cli import options
+from easyrec_stream.cli.options import positive_count, positive_number
+from easyrec_stream.cli.output import show
 from easyrec_stream.config.problems import config_error, located
 from easyrec_stream.config.scope import Scope
 from easyrec_stream.jobs.produce import Producer
-from easyrec_stream.logs import printable
 from easyrec_stream.validation.validate import problems
 
 
@@ -24,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "The config says where the topic is and which fields it has. The project and the topic "
         "are created if they are absent. Example: easyrec-stream produce job.config clicks.csv"
     )
-    add_config_arguments(parser)
+    options.add_config_arguments(parser)
     parser.add_argument(
         "file", metavar="FILE", help="CSV, JSON Lines, Parquet or TFRecord; or a folder or glob"
     )
@@ -37,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--separator", type=_character, help=r"the file's separator, such as ';' or '\t'"
     )
-    add_mode_argument(parser, ["train", "eval"], "which topic to write to")
+    options.add_mode_argument(parser, ["train", "eval"], "which topic to write to")
     parser.add_argument(
         "--skip-bad-rows", action="store_true", help="write the valid rows even if some are bad"
     )
@@ -47,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
     if args.config is None and args.pipeline_config_path is None:
         print("error: Name the config and then the file: produce CONFIG FILE.", file=sys.stderr)
         return 2
-    config = edited_config(args)
+    config = options.edited_config(args)
     # Not `validate`, which would warn that file settings are unused; here they describe FILE.
     if found := problems(Scope(config, "read", args.mode)):
         raise config_error(located(config, found))
@@ -74,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
                 "topic, and another run would write them again.",
                 file=sys.stderr,
             )
-    print(f"Wrote {producer.written:,} rows to {printable(producer.topic)}.")
+    show(f"Wrote {producer.written:,} rows to {producer.topic}.")
     return 0
 
 

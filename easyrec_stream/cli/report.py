@@ -2,7 +2,7 @@
 
 import argparse
 
-from easyrec_stream.logs import printable
+from easyrec_stream.cli.output import show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,9 +13,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from easyrec_stream.jobs.outputs import last_config, refuse_overwriting
+    from easyrec_stream.jobs.outputs import check_out, last_config
     from easyrec_stream.monitor.report import write_report
 
-    refuse_overwriting(args.out, "--out", last_config(args.model_dir))
+    check_out(args.out, last_config(args.model_dir))
     write_report(args.model_dir, args.out)
-    print(printable(f"Wrote {args.out}"))
+    show(f"Wrote {args.out}")

@@ -2,7 +2,7 @@
 
 import argparse
 
-from easyrec_stream.logs import printable
+from easyrec_stream.cli.output import show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,4 +40,4 @@ def run(args: argparse.Namespace) -> None:
         args.model_dir, args.to, args.export_dir, args.config, args.dry_run, args.skip_missing
     )
     for line in lines:
-        print(printable(line), flush=True)
+        show(line)

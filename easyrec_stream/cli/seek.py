@@ -2,12 +2,12 @@
 
 import argparse
 
-from easyrec_stream.cli.options import add_config_arguments, config_from
-from easyrec_stream.logs import printable
+from easyrec_stream.cli import options
+from easyrec_stream.cli.output import show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_config_arguments(parser)
+    options.add_config_arguments(parser)
     action = parser.add_mutually_exclusive_group(required=True)
     action.add_argument("--to", metavar="TIME", help="a time, earliest or latest")
     action.add_argument(
@@ -29,6 +29,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from easyrec_stream.jobs.seek import seek
 
-    config = config_from(args, "read", "train")
+    config = options.config_from(args, "read", "train")
     for line in seek(config, args.to, args.allow_repeats, args.estimate, args.dry_run):
-        print(printable(line), flush=True)
+        show(line)

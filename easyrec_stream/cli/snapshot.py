@@ -5,15 +5,10 @@ import sys
 import time
 from collections.abc import Callable
 
-from easyrec_stream.cli.options import (
-    add_config_arguments,
-    add_mode_argument,
-    config_from,
-    positive_count,
-    positive_number,
-)
+from easyrec_stream.cli import options
+from easyrec_stream.cli.options import positive_count, positive_number
+from easyrec_stream.cli.output import show
 from easyrec_stream.errors import ConfigError
-from easyrec_stream.logs import printable
 from easyrec_stream.protos.dataset_pb2 import SnapshotConfig
 from easyrec_stream.validation.snapshot import COMPRESSIONS
 
@@ -30,14 +25,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "A topic needs an end. Example: easyrec-stream snapshot job.config snapshots/monday "
         "--datahub_train_input.end_time=now"
     )
-    add_config_arguments(parser)
+    options.add_config_arguments(parser)
     parser.add_argument("folder", metavar="DIR", help="a new or empty folder")
     parser.add_argument("--compression", choices=COMPRESSIONS, help="default: zstd")
     for name, (kind, meaning) in _NUMBERS.items():
         default = getattr(SnapshotConfig(), name)
         flag = f"--{name.replace('_', '-')}"
         parser.add_argument(flag, type=kind, metavar="N", help=f"{meaning} (default: {default:g})")
-    add_mode_argument(parser, ["train", "eval"], "which source to read")
+    options.add_mode_argument(parser, ["train", "eval"], "which source to read")
     parser.add_argument(
         "--task-index", type=int, default=0, metavar="I", help="this worker's index, from 0"
     )
@@ -46,36 +41,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     from easyrec_stream.jobs.snapshot import write_snapshot
     from easyrec_stream.positions.position import describe_dropped
 
     if args.config is None and args.pipeline_config_path is None:
         raise ConfigError("Name the config and then the folder: snapshot CONFIG DIR.")
-    config = config_from(args, "read", args.mode)
+    config = options.config_from(args, "read", args.mode)
     for name in ("compression", *_NUMBERS):
         if getattr(args, name) is not None:
             setattr(config.data_config.snapshot, name, getattr(args, name))
     shown, has_read = time.monotonic(), False
 
-    def show(rows: int) -> None:
+    def show_progress(rows: int) -> None:
         nonlocal shown, has_read
         has_read = True
         if time.monotonic() - shown >= 5:
             shown = time.monotonic()
             print(f"{rows:,} rows read", file=sys.stderr)
 
-    folder = args.folder
-    snapshot = write_snapshot(config, folder, args.mode, args.task_index, args.task_num, show)
+    folder, worker, workers = args.folder, args.task_index, args.task_num
+    snapshot = write_snapshot(config, folder, args.mode, worker, workers, show_progress)
     if snapshot is None:
-        print(
-            f"Worker {args.task_index} is done. The last of {args.task_num} completes the snapshot."
-        )
-        return 0
+        show(f"Worker {worker} is done. The last of {workers} completes the snapshot.")
+        return
     counts, shards = snapshot.manifest["counts"], snapshot.manifest["shards"]
     size_mb = sum(shard["bytes"] for shard in shards) / 2**20
     holds = "holds" if has_read or not snapshot.rows else "already holds"
-    lines = [f"{folder} {holds} {snapshot.rows:,} rows in {len(shards)} file(s), {size_mb:.1f} MB."]
-    lines += [f"  {line}" for line in describe_dropped(counts)]
-    print(*map(printable, lines), sep="\n")
-    return 0
+    show(f"{folder} {holds} {snapshot.rows:,} rows in {len(shards)} file(s), {size_mb:.1f} MB.")
+    show(*(f"  {line}" for line in describe_dropped(counts)))

@@ -3,9 +3,9 @@
 import argparse
 
 from easyrec_stream.cli.options import positive_count
+from easyrec_stream.cli.output import show
 from easyrec_stream.config.times import parse_time
 from easyrec_stream.errors import ConfigError
-from easyrec_stream.logs import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> None:
     else:
         raise ConfigError("The snapshot has no label. Give --stratify, --group or --at.")
     means = splits.label_means(snapshot, split, label) if label else None
-    print(printable(f"fold {'rows':>12}" + (f"  mean {label}" if means else "")))
+    show(f"fold {'rows':>12}" + (f"  mean {label}" if means else ""))
     for fold, rows in enumerate(split.sizes):
         print(f"{fold:4} {rows:12,}" + (f"  {means[fold]:.4f}" if means else ""))
     named = "" if args.name == "default" else f'split: "{args.name}" '

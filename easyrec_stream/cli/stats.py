@@ -1,19 +1,14 @@
 """`easyrec-stream stats`."""
 
 import argparse
-import json
 import sys
 from typing import Any
 
-from easyrec_stream.cli.options import (
-    add_config_arguments,
-    config_files,
-    config_from,
-    positive_count,
-)
+from easyrec_stream.cli import options
+from easyrec_stream.cli.options import positive_count
+from easyrec_stream.cli.output import show, show_json
 from easyrec_stream.config.scope import MODES
 from easyrec_stream.errors import ConfigError
-from easyrec_stream.logs import printable
 from easyrec_stream.monitor.text import number, table
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 
@@ -22,7 +17,7 @@ _NUMBERS = ("count", "min", "max", "mean", "std", "zero", "negative", "nan")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_config_arguments(parser)
+    options.add_config_arguments(parser)
     parser.add_argument(
         "--rows",
         type=positive_count,
@@ -37,35 +32,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="in place of CONFIG: merge these statistics files or windows",
     )
     parser.add_argument("--out", metavar="FILE", help="save the statistics to this file, for diff")
-    parser.add_argument("--json", action="store_true", help="print one JSON object, for scripts")
+    options.add_json_argument(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    from easyrec_stream.jobs.outputs import refuse_overwriting
+    from easyrec_stream.jobs.outputs import check_out
     from easyrec_stream.jobs.survey import survey
-    from easyrec_stream.monitor.formats import check_writable
     from easyrec_stream.monitor.statistics import load_statistics
     from easyrec_stream.positions.position import describe_dropped
 
-    if args.out:
-        check_writable(args.out)
     if args.saved:
         of_config = (args.config, args.pipeline_config_path, args.model_dir, args.edit_config_json)
         if any([*of_config, args.overrides, args.rows, args.mode]):
             raise ConfigError("--saved reads no source, so it takes no config, --rows or --mode.")
-        refuse_overwriting(args.out, "--out", EasyRecConfig(), args.saved)
+        check_out(args.out, EasyRecConfig(), args.saved)
         statistics = load_statistics(*args.saved)
     else:
         mode = args.mode or "train"
-        config = config_from(args, "read", mode)
-        refuse_overwriting(args.out, "--out", config, config_files(args))
+        config = options.config_from(args, "read", mode)
+        check_out(args.out, config, options.config_files(args))
         statistics, counts = survey(config, mode, args.rows)
-        for line in describe_dropped(counts):
-            print(printable(f"Left out, {line}"), file=sys.stderr)
+        show(*(f"Left out, {line}" for line in describe_dropped(counts)), file=sys.stderr)
     if args.out:
         statistics.save(args.out)
-    described = statistics.describe()
-    print(json.dumps(described, indent=2) if args.json else "\n".join(_lines(described)))
+    if args.json:
+        show_json(statistics.describe())
+    else:
+        show(*_lines(statistics.describe()))
 
 
 def _lines(described: dict[str, Any]) -> list[str]:

@@ -1,17 +1,17 @@
 """`easyrec-stream status`."""
 
 import argparse
-import json
 import logging
 import os
 import time
 from collections.abc import Callable
 from typing import Any
 
+from easyrec_stream.cli import options
 from easyrec_stream.cli.options import positive_number
+from easyrec_stream.cli.output import show, show_json
 from easyrec_stream.config.times import format_time
 from easyrec_stream.errors import ConfigError, StreamError
-from easyrec_stream.logs import printable
 from easyrec_stream.monitor.job_state import job_state
 from easyrec_stream.monitor.live import id_count_rows
 from easyrec_stream.monitor.live_files import read_live
@@ -34,7 +34,7 @@ _ALARM_STATUS = 3
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model_dir", metavar="MODEL_DIR", help="a model_dir or a checkpoint prefix")
-    parser.add_argument("--json", action="store_true", help="print one JSON object, for scripts")
+    options.add_json_argument(parser)
     parser.add_argument(
         "--check",
         action="store_true",
@@ -60,11 +60,11 @@ def run(args: argparse.Namespace) -> int:
     alarms = _alarms(job, limits) if args.check else []
     if args.json:
         checked = {"alarms": alarms} if args.check else {}
-        print(json.dumps(status | {"job": job, "live": live} | checked, indent=2))
+        show_json(status | {"job": job, "live": live} | checked)
     elif args.check:
-        print(*map(printable, alarms or [f"ok: {_state(job)}"]), sep="\n")
+        show(*(alarms or [f"ok: {_state(job)}"]))
     else:
-        _show(status, job, live)
+        _show_status(status, job, live)
     return _ALARM_STATUS if alarms else 0
 
 
@@ -101,26 +101,24 @@ def _state(job: dict[str, Any]) -> str:
     return job["state"] + since + (f" ({job['reason']})" if job["reason"] else "")
 
 
-def _show(status: dict[str, Any], job: dict[str, Any], live: list[dict[str, Any]]) -> None:
-    print(f"{'job':<12}{printable(_state(job))}")
+def _show_status(status: dict[str, Any], job: dict[str, Any], live: list[dict[str, Any]]) -> None:
+    show(f"{'job':<12}{_state(job)}")
     for event in ("step", "export"):
         if (secs := job[f"{event}_age_secs"]) is not None:
-            print(f"{f'last {event}':<12}{duration(secs)} ago")
-    for name, value in _overview(status):
-        print(f"{name:<12}{printable(value)}")
-    print()
+            show(f"{f'last {event}':<12}{duration(secs)} ago")
+    show(*(f"{name:<12}{value}" for name, value in _overview(status)))
     heading = ["shard", "sequence", "record time", "trained", "filtered", "rejected", "expired"]
     heading += ["skipped", ""]
     rows = [heading, *(_row(name, shard) for name, shard in status["shards"].items())]
-    print(*table(rows), sep="\n")
+    show("", *table(rows))
     if status["tables"]:
-        print("", *table(id_count_rows(status["tables"])), sep="\n")
+        show("", *table(id_count_rows(status["tables"])))
     for worker in live:
         if not worker["ending"] or job["state"] == "failed":
-            print(f"\nlast heard {format_time(worker['time_ms'])}, at step {worker['step']}")
+            show("", f"last reported {format_time(worker['time_ms'])}, at step {worker['step']}")
             # The last rate is meaningless once the job has stopped.
             now = worker if job["state"] == "running" else worker | {"rows_per_sec": 0}
-            print(*live_lines(now), sep="\n")
+            show(*live_lines(now))
 
 
 def _optional(what: str, read: Callable[[str], Any], model_dir: str) -> Any:

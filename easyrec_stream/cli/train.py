@@ -5,7 +5,8 @@ import json
 import logging
 import sys
 
-from easyrec_stream.cli.options import add_config_arguments, config_from, positive_count
+from easyrec_stream.cli import options
+from easyrec_stream.cli.options import positive_count
 from easyrec_stream.errors import ConfigError
 from easyrec_stream.jobs.evaluator import run_evaluator
 from easyrec_stream.jobs.launch import launch
@@ -17,11 +18,11 @@ from easyrec_stream.tf.parameter_servers.servers import serve
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_config_arguments(parser)
+    options.add_config_arguments(parser)
     parser.add_argument(
         "--continue_train",
         action="store_true",
-        help="accepted for EasyRec's sake; a model_dir with a checkpoint is always resumed",
+        help="has no effect, and is accepted as in EasyRec: train always resumes from model_dir",
     )
     parser.add_argument(
         "--fine_tune_checkpoint",
@@ -67,9 +68,9 @@ def _run_task(args: argparse.Namespace) -> int:
     if args.workers > 1 and task.workers:
         raise ConfigError("--workers makes its own cluster. Leave it out, or unset TF_CONFIG.")
     if task.kind == "evaluator":
-        run_evaluator(config_from(args, purpose="evaluate"))
+        run_evaluator(options.config_from(args, purpose="evaluate"))
         return 0
-    config = config_from(args, purpose="train")
+    config = options.config_from(args, purpose="train")
     if task.kind == "ps":
         serve(config, task)
         return 0

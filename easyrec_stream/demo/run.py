@@ -20,12 +20,13 @@ from easyrec_stream.checkpoints import Checkpoint
 from easyrec_stream.config import load_config
 from easyrec_stream.demo.clicks import LATE_ROWS, NEW_ITEMS, SCHEMA, Clicks, make_clicks
 from easyrec_stream.errors import TrainingError
+from easyrec_stream.jobs.outputs import check_out
 from easyrec_stream.jobs.predict import predict
 from easyrec_stream.localhub import LocalHub
 from easyrec_stream.logs import quiet
-from easyrec_stream.monitor.formats import check_writable
 from easyrec_stream.monitor.report import write_report
 from easyrec_stream.positions.offsets import Offset
+from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.run.export_folders import versions
 from easyrec_stream.run.status import read_status
 from easyrec_stream.run.stopping import STOP_FILE
@@ -60,7 +61,7 @@ class Serving(NamedTuple):
 
 
 def run_demo(say: Callable[[str], None], report: str) -> tuple[Result, Serving]:
-    check_writable(report)
+    check_out(report, EasyRecConfig())
     clicks = make_clicks(_RECORDS)
     with tempfile.TemporaryDirectory(prefix="easyrec-stream-") as model_dir, LocalHub() as hub:
         hub.create_topic("demo", "clicks", SCHEMA, _SHARDS)

@@ -24,6 +24,16 @@ _MODEL_FILE = re.compile(
 )
 
 
+def check_out(path: str | None, config: EasyRecConfig, inputs: Iterable[str | None] = ()) -> None:
+    """Refuses a bad --out early. We write by renaming, which would replace a pipe or a device."""
+    if path is not None and (local := storage.local_path(path)) is not None:
+        if not local or (os.path.exists(local) and not os.path.isfile(local)):
+            raise ConfigError(f"Cannot write to {path!r}: it is not a regular file. Name a file.")
+        if not os.path.isdir(folder := os.path.dirname(local) or "."):
+            raise ConfigError(f"Cannot write {path}: the folder {folder} does not exist.")
+    refuse_overwriting(path, "--out", config, inputs)
+
+
 def refuse_overwriting(
     output: str | None, flag: str, config: EasyRecConfig, inputs: Iterable[str | None] = ()
 ) -> None:

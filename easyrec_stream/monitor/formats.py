@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import json
-import os
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -52,16 +51,6 @@ def decoding(kind: str, path: str) -> Iterator[None]:
         ) from None
 
 
-def check_writable(path: str) -> None:
-    """Refuses a bad --out early. We write by renaming, which would replace a pipe or a device."""
-    if (local := storage.local_path(path)) is None:
-        return
-    if not local or (os.path.exists(local) and not os.path.isfile(local)):
-        raise MonitorError(f"Cannot write to {path!r}, which is not a regular file. Name a file.")
-    if not os.path.isdir(folder := os.path.dirname(local) or "."):
-        raise MonitorError(f"Cannot write {path}: the folder {folder} does not exist.")
-
-
 def read_file(path: str) -> bytes:
     content = storage.read_bytes(path)
     if content is None:
@@ -89,13 +78,3 @@ def to_text(data: bytes) -> str:
 
 def from_text(text: str) -> bytes:
     return zlib.decompress(base64.b64decode(text, validate=True))
-
-
-def numbered(folder: str, prefix: str = "", suffix: str = "") -> dict[int, str]:
-    """The paths of the entries named <prefix><number><suffix>, in rising order."""
-    found = {}
-    for name in storage.list_folder(folder) if storage.is_folder(folder) else ():
-        number = name.removeprefix(prefix).removesuffix(suffix)
-        if number.isdecimal() and name == f"{prefix}{number}{suffix}":
-            found[int(number)] = f"{folder.rstrip('/')}/{name}"
-    return dict(sorted(found.items()))

@@ -1,14 +1,11 @@
 """Each worker's latest figures as a small file, which `status` reads."""
 
 from easyrec_stream.monitor import formats
+from easyrec_stream.monitor.folders import monitor_folder, numbered, worker_files
 from easyrec_stream.monitor.live import SHARD_METRICS, WORKER_METRICS, LiveMetrics, metric_values
 from easyrec_stream.positions.position import Counts
 
 _KIND = "live metrics"
-
-
-def runs_folder(model_dir: str) -> str:
-    return f"{model_dir.rstrip('/')}/monitor/runs"
 
 
 def write_live(run_folder: str, live: LiveMetrics) -> None:
@@ -17,8 +14,8 @@ def write_live(run_folder: str, live: LiveMetrics) -> None:
 
 def read_live(model_dir: str) -> list[LiveMetrics]:
     """Each worker's last figures in the latest run that has any."""
-    for folder in reversed(formats.numbered(runs_folder(model_dir)).values()):
-        if paths := formats.numbered(folder, "worker-", ".json").values():
+    for folder in reversed(numbered(monitor_folder(model_dir, "runs")).values()):
+        if paths := worker_files(folder).values():
             return [_read(path) for path in paths]
     return []
 

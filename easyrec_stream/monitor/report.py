@@ -13,14 +13,13 @@ from easyrec_stream.config.times import format_time
 from easyrec_stream.errors import MonitorError
 from easyrec_stream.monitor import charts
 from easyrec_stream.monitor.drift import DRIFTED, Drift, compare, severity
-from easyrec_stream.monitor.formats import check_writable, numbered
+from easyrec_stream.monitor.folders import monitor_folder, numbered, worker_files
 from easyrec_stream.monitor.live import REGIONS, id_count_rows
 from easyrec_stream.monitor.markup import Markup, tag
 from easyrec_stream.monitor.record import Node
 from easyrec_stream.monitor.runs import load_runs
 from easyrec_stream.monitor.statistics import Statistics, load_statistics
 from easyrec_stream.monitor.text import duration, number
-from easyrec_stream.monitor.windows import windows_folder
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +45,6 @@ _CHARTS = [
 
 
 def write_report(model_dir: str, path: str) -> None:
-    check_writable(path)
     runs = [run for run in load_runs(model_dir) if any(w.times for w in run.children.values())]
     if not runs:
         raise MonitorError(
@@ -174,10 +172,10 @@ def _pairs(model_dir: str) -> Iterator[tuple[_Window, _Window, bool]]:
     First each with the one before it; then, to catch slow drift, the oldest with the last two.
     """
     windows: list[_Window] = []
-    for first, folder in numbered(windows_folder(model_dir)).items():
+    for first, folder in numbered(monitor_folder(model_dir, "windows")).items():
         try:
             # A restart can leave a window's folder empty.
-            if paths := numbered(folder, "worker-", ".json").values():
+            if paths := worker_files(folder).values():
                 windows = [*windows[:1], *windows[1:][-2:], (first, load_statistics(*paths))]
                 yield from [(windows[-2], windows[-1], True)] if len(windows) > 1 else []
         except MonitorError as error:

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from easyrec_stream import storage
-from easyrec_stream.monitor import formats
+from easyrec_stream.monitor.folders import monitor_folder, numbered, remove_own_files, worker_files
 from easyrec_stream.monitor.live import (
     SHARD_METRICS,
     WORKER_METRICS,
@@ -12,8 +12,6 @@ from easyrec_stream.monitor.live import (
     MetricSpec,
     metric_values,
 )
-from easyrec_stream.monitor.live_files import runs_folder
-from easyrec_stream.monitor.pruning import remove_own_files
 from easyrec_stream.monitor.record import Metric, Node, load_record, save_record
 
 KEEP_RUNS = 100
@@ -25,7 +23,7 @@ _RECORD = "run.h5"
 def load_runs(model_dir: str | os.PathLike[str]) -> list[Node]:
     """The record of each run that is still kept, the oldest first."""
     runs = []
-    for folder in formats.numbered(runs_folder(os.fspath(model_dir))).values():
+    for folder in numbered(monitor_folder(os.fspath(model_dir), "runs")).values():
         if storage.exists(f"{folder}/{_RECORD}"):
             runs.append(run := load_record(f"{folder}/{_RECORD}"))
             # A worker may have written again since the chief did.
@@ -37,7 +35,7 @@ class Recorder:
     """Keeps one worker's part of the record, in a bounded number of points."""
 
     def __init__(self, model_dir: str, worker: int, about: dict[str, Any]) -> None:
-        self._runs = runs_folder(model_dir)
+        self._runs = monitor_folder(model_dir, "runs")
         self._index = worker
         self._folder: str | None = None
         self._worker = Node({"pid": os.getpid()})
@@ -75,7 +73,7 @@ class Recorder:
     def folder(self) -> str:
         """This run's folder. The chief makes it before any step; other workers take the latest."""
         if self._folder is None or self._index:
-            runs = formats.numbered(self._runs)
+            runs = numbered(self._runs)
             number = max(runs, default=1) if self._index else max(runs, default=0) + 1
             self._folder = f"{self._runs}/{number}"
             for old in [] if self._index else list(runs.values())[: 1 - KEEP_RUNS]:
@@ -95,5 +93,5 @@ class Recorder:
 
 
 def _other_workers(folder: str) -> dict[str, Node]:
-    paths = formats.numbered(folder, "worker-", ".h5").values()
+    paths = worker_files(folder, ".h5").values()
     return {name: node for path in paths for name, node in load_record(path).children.items()}

@@ -12,6 +12,7 @@ from easyrec_stream.errors import MonitorError
 from easyrec_stream.features import cells
 from easyrec_stream.monitor import formats
 from easyrec_stream.monitor.extractors import Extractor
+from easyrec_stream.monitor.folders import worker_files
 from easyrec_stream.monitor.ids import IdSketch
 from easyrec_stream.monitor.numbers import Numbers
 
@@ -117,7 +118,7 @@ def load_statistics(*paths: str) -> Statistics:
 def _files(path: str) -> Iterable[str]:
     if not storage.is_folder(path):
         return [path]
-    if files := formats.numbered(path, "worker-", ".json"):
+    if files := worker_files(path):
         return files.values()
     raise MonitorError(
         f"{path} holds no statistics. Give a file from 'stats --out', or a window such as "

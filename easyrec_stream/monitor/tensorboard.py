@@ -4,7 +4,7 @@ import time
 
 from easyrec_stream import storage
 from easyrec_stream.logs import printable
-from easyrec_stream.monitor.formats import numbered
+from easyrec_stream.monitor.folders import monitor_folder, numbered
 from easyrec_stream.monitor.live import SHARD_METRICS, WORKER_METRICS, LiveMetrics, metric_values
 from easyrec_stream.protos.event_pb2 import Event
 from easyrec_stream.storage.tfrecord import frame
@@ -23,7 +23,7 @@ class Events:
     """
 
     def __init__(self, model_dir: str, worker: int, first_step: int) -> None:
-        self._folder = f"{model_dir.rstrip('/')}/monitor/tensorboard/worker-{worker}"
+        self._folder = monitor_folder(model_dir, f"tensorboard/worker-{worker}")
         self._restart_step: int | None = first_step
         self._path: str | None = None
         self._size = 0

@@ -20,8 +20,8 @@ from easyrec_stream.config.fields import expand_names
 from easyrec_stream.errors import ConfigError, MonitorError, first_few
 from easyrec_stream.monitor.drift import DRIFTED, TOO_FEW, UNMATCHED, check_ignored, compare
 from easyrec_stream.monitor.extractors import extractors
-from easyrec_stream.monitor.formats import numbered, write_json
-from easyrec_stream.monitor.pruning import remove_own_files
+from easyrec_stream.monitor.folders import monitor_folder, numbered, remove_own_files, worker_files
+from easyrec_stream.monitor.formats import write_json
 from easyrec_stream.monitor.statistics import KIND, Statistics, load_statistics
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 
@@ -39,10 +39,6 @@ _NAMED = 5
 _SALT = 0x5A4D504C
 
 
-def windows_folder(model_dir: str) -> str:
-    return f"{model_dir.rstrip('/')}/monitor/windows"
-
-
 class Windows:
     def __init__(self, config: EasyRecConfig, guard: Guard) -> None:
         #: At the last comparison: the highest PSI, and the drifted features in order.
@@ -50,7 +46,7 @@ class Windows:
         self.drifted: list[str] = []
         self._settings = settings = config.monitor_config
         self._guard = guard
-        self._folder = windows_folder(config.model_dir)
+        self._folder = monitor_folder(config.model_dir, "windows")
         self._extractors = extractors(config)
         self.ignore = expand_names(settings.drift_ignore)
         check_ignored(self.ignore, list(self._extractors), "monitor_config.drift_ignore")
@@ -110,7 +106,7 @@ class Windows:
 
     def _resume(self, workers: int, step: int) -> None:
         for first, folder in reversed(numbered(self._folder).items()):
-            for worker, path in numbered(folder, "worker-", ".json").items():
+            for worker, path in worker_files(folder).items():
                 # Each worker handles its own file; the chief also those of workers that are gone.
                 if worker != self._worker and (self._worker or worker < workers):
                     continue

@@ -1,5 +1,6 @@
 """No command writes its output over something that the job reads."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,14 @@ def test_an_input_is_not_overwritten(cli, command):
         status, _, err = cli(*command.split(), "--out", name)
         assert status and "Choose another --out" in err, name
         assert Path(name).read_bytes() == before
+
+
+@pytest.mark.parametrize("command", ["stats job.config", "dead-letters job.config", "report model"])
+def test_a_pipe_is_not_replaced_by_a_file(cli, command):
+    os.mkfifo("pipe")
+    status, _, err = cli(*command.split(), "--out", "pipe")
+    assert status and "not a regular file" in err
+    assert Path("pipe").is_fifo()
 
 
 def test_an_earlier_output_is_replaced_but_not_while_it_is_an_input(cli):
