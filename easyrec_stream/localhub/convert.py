@@ -1,40 +1,28 @@
-"""Reading records with another protocol than they were written with.
+"""Converts records for a read with another protocol than they were written with."""
 
-The reader's batch decoder is not used here, so that tests check one against the other.
-"""
-
-import io
 import logging
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
-import fastavro
 import google_crc32c
 import numpy as np
+import pyarrow as pa
 
-from easyrec_stream.inputs.datahub import wire
+from easyrec_stream.inputs.datahub import avro_rows, binary_rows, wire
+from easyrec_stream.inputs.datahub.batches import StoredBatch, open_batch
+from easyrec_stream.inputs.datahub.binary_rows import SLOT_TYPES
+from easyrec_stream.inputs.datahub.schema import BLOB_SCHEMA, TopicColumn, TopicSchema
 from easyrec_stream.localhub.errors import invalid
 from easyrec_stream.localhub.records import Values, values_of
-from easyrec_stream.localhub.schema import HubColumn, as_text, column
+from easyrec_stream.localhub.schema import as_text
 from easyrec_stream.localhub.topic import HubTopic, TopicInfo
 from easyrec_stream.protos import datahub_pb2 as pb
 
 log = logging.getLogger(__name__)
 
-_BLOB = [column("data", "STRING", notnull=True)]
-#: A type's layout in a binary row's slot, and its Avro type. The others are strings of bytes.
-_FIXED = {
-    "TINYINT": ("<b", "int"),
-    "SMALLINT": ("<h", "int"),
-    "INTEGER": ("<i", "int"),
-    "BIGINT": ("<q", "long"),
-    "TIMESTAMP": ("<q", "long"),
-    "FLOAT": ("<f", "float"),
-    "DOUBLE": ("<d", "double"),
-    "BOOLEAN": ("<?", "boolean"),
-}
-_DAMAGE = (ValueError, LookupError, EOFError, OverflowError, struct.error)
+_DAMAGE = (ValueError, LookupError, OverflowError, struct.error)
 
 
 def across_protocols(topic: HubTopic, entries: bytes, batches: bool) -> tuple[bytes, int]:
@@ -64,83 +52,57 @@ def _stamp_of(record: pb.Record | pb.BatchRecord) -> dict[str, Any]:
     return {name: getattr(record, name) for name in ("cursor", "next_cursor", "sequence", "time")}
 
 
-def _columns(info: TopicInfo, version: int) -> Sequence[HubColumn]:
-    columns = _BLOB if info.columns is None else info.schemas[version]
-    if columns is None:
+def _schema(info: TopicInfo, version: int) -> TopicSchema:
+    if info.columns is None:
+        return BLOB_SCHEMA
+    if (columns := info.schemas[version]) is None:
         raise LookupError(f"schema version {version} was deleted")
-    return columns
+    return tuple(TopicColumn(each["name"], each["type"], not each["notnull"]) for each in columns)
 
 
-def _rows(batch: bytes, info: TopicInfo) -> list[Values]:
+def _rows(data: bytes, info: TopicInfo) -> list[Values]:
     try:
-        version, _, raw_size, _, flags = struct.unpack_from("<4IH", batch, 4)
-        start = struct.unpack_from("<I", batch, 28)[0] if version else 26
-        body = batch[start:]
-        encoding = (("", "", "lz4", "zlib"), ("", "deflate", "lz4", "zstd"))[version][flags & 3]
-        body = wire.decompress(body, encoding, raw_size) if encoding else body
-        if version:
-            return list(_avro_rows(batch[:start], body, info))
-        return list(_binary_rows(struct.unpack_from("<I", batch, 22)[0], body, info))
+        groups = _decode(open_batch(data).decompressed(wire.MAX_REPLY_BYTES), info)
+        return [row for columns in groups for row in zip(*map(_texts, columns), strict=True)]
     except _DAMAGE as error:
         log.warning("A batch is served as stored, since it cannot be converted: %r", error)
-        return [[batch]]
+        return [[data]]
 
 
-def _text(value: Any, kind: str) -> bytes | None:
-    return as_text(np.float32(value) if kind == "FLOAT" and value is not None else value)
+def _decode(batch: StoredBatch, info: TopicInfo) -> Iterator[list[pa.Array]]:
+    """Yields the columns of each run of rows that share a schema."""
+    if batch.avro:
+        schema = _schema(info, batch.schema_version)
+        count, rows = avro_rows.split_rows(batch, schema)
+        yield avro_rows.read_columns(rows, schema, range(count))
+        return
+    for (version, count), run in groupby(binary_rows.split_rows(batch), lambda row: row[:2]):
+        stored, schema = [row for _, _, row in run], _schema(info, version)
+        count = count or binary_rows.count_fields(stored[0], schema) or len(schema)
+        columns, damaged = binary_rows.read_columns(stored, count, schema, range(count))
+        if damaged.any():
+            raise ValueError("a row's text lies outside the row")
+        yield columns
 
 
-def _binary_rows(count: int, body: bytes, info: TopicInfo) -> Iterator[Values]:
-    at = 0
-    for _ in range(count):
-        _, version, size, _, fields = struct.unpack_from("<iiIII", body, at)
-        row, at = body[at + 16 : at + size], at + size
-        slots = 4 + (fields + 63) // 64 * 8
-        if len(row) < slots + 8 * fields:
-            raise ValueError("a row is cut short")
-        values: list[bytes | None] = []
-        for place, each in enumerate(_columns(info, version)[:fields]):
-            slot = row[slots + 8 * place :][:8]
-            if not row[4 + place // 8] >> place % 8 & 1:
-                values.append(None)
-            elif each["type"] in _FIXED:
-                value = struct.unpack_from(_FIXED[each["type"]][0], slot)[0]
-                values.append(_text(value, each["type"]))
-            elif slot[7] & 0x80:
-                values.append(slot[: slot[7] & 7])
-            else:
-                length, start = struct.unpack("<II", slot)
-                values.append(row[start : start + length])
-        yield values
-
-
-def _avro_rows(header: bytes, body: bytes, info: TopicInfo) -> Iterator[Values]:
-    version, _, count = struct.unpack_from("<iII", header, 24)
-    columns = _columns(info, version)[: int.from_bytes(header[36:40], "little") or None]
-    fields: list[dict[str, Any]] = []
-    for each in columns:
-        kind = _FIXED.get(each["type"], ("", "bytes"))[1]
-        fields.append({"name": each["name"], "type": kind if each["notnull"] else ["null", kind]})
-    fields.append({"name": "_attributes", "type": ["null", {"type": "map", "values": "bytes"}]})
-    schema = fastavro.parse_schema({"type": "record", "name": "row", "fields": fields})
-    stream = io.BytesIO(body)
-    for _ in range(count):
-        row: Any = fastavro.schemaless_reader(stream, schema, None)
-        yield [_text(row[each["name"]], each["type"]) for each in columns]
+def _texts(column: pa.Array) -> list[bytes | None]:
+    # As a Python float, a FLOAT of 0.1 would be written with further digits.
+    is_float = column.type == pa.float32()
+    return [as_text(np.float32(v) if is_float and v is not None else v) for v in column.to_pylist()]
 
 
 def _batch(values: Values, info: TopicInfo) -> bytes | None:
     """A batch of one binary row; None if the values do not fit the topic's schema."""
-    columns = info.columns or _BLOB
-    values = [*values, *[None] * (len(columns) - len(values))]
+    kinds = [each["type"] for each in info.columns] if info.columns else ["STRING"]
+    values = [*values, *[None] * (len(kinds) - len(values))]
     present = sum(1 << place for place, value in enumerate(values) if value is not None)
     head = struct.pack("<I", len(values)) + present.to_bytes((len(values) + 63) // 64 * 8, "little")
     slots, strings = b"", b""
     try:
         version = info.schemas.index(info.columns) if info.columns else -1
-        for value, each in zip(values, columns, strict=True):
-            if value is None or each["type"] in _FIXED:
-                slots += _fixed_slot(value, each["type"]).ljust(8, b"\0")
+        for value, kind in zip(values, kinds, strict=True):
+            if value is None or kind in SLOT_TYPES:
+                slots += _fixed_slot(value, kind).ljust(8, b"\0")
             elif len(value) < 8:
                 slots += value.ljust(7, b"\0") + bytes([len(value) | 0x80])
             else:
@@ -161,5 +123,5 @@ def _fixed_slot(value: bytes | None, kind: str) -> bytes:
     if kind == "BOOLEAN":
         return bytes([{b"true": 1, b"1": 1, b"false": 0, b"0": 0}[value.lower()]])
     if kind in ("FLOAT", "DOUBLE"):
-        return struct.pack(_FIXED[kind][0], float(value))
+        return struct.pack("<f" if kind == "FLOAT" else "<d", float(value))
     return struct.pack("<q", int(value))

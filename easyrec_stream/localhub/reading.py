@@ -6,7 +6,7 @@ from typing import Any
 from easyrec_stream.inputs.datahub import wire
 from easyrec_stream.localhub import convert, records
 from easyrec_stream.localhub.errors import HubError, invalid
-from easyrec_stream.localhub.request import BATCH, Reply, Request
+from easyrec_stream.localhub.request import Reply, Request
 from easyrec_stream.localhub.topic import HubTopic
 from easyrec_stream.protos import datahub_pb2 as pb
 
@@ -77,7 +77,7 @@ def read(topic: HubTopic, request: Request) -> Reply:
         limit = min(limit, MAX_LIMIT, quirks.max_read_records)
         entries, count, batches = log.read(start, limit, quirks.max_read_bytes)
         cursor = records.cursor(start + count - 1, topic.now_ms(), after=True)
-        if batches != (request.content_type == BATCH):
+        if batches != (request.content_type == wire.BATCH):
             entries, count = convert.across_protocols(topic, entries, batches)
     elif shard.closed_ms is not None:
         raise _sealed(shard.id)

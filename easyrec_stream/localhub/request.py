@@ -14,12 +14,9 @@ from urllib.parse import parse_qsl, unquote
 from google.protobuf.message import DecodeError, Message
 
 from easyrec_stream.inputs.datahub import wire
+from easyrec_stream.inputs.datahub.wire import BATCH, JSON, PROTOBUF, RAW_SIZE
 from easyrec_stream.localhub.errors import HubError, invalid
 
-JSON = "application/json"
-PROTOBUF = "application/x-protobuf"
-BATCH = "application/x-binary"
-RAW_SIZE = "x-datahub-content-raw-size"
 MAX_REQUEST_BYTES = 4 << 20
 
 _T = TypeVar("_T")

@@ -15,7 +15,7 @@ from typing import Any
 from easyrec_stream.inputs.datahub import wire
 from easyrec_stream.localhub.errors import HubError, invalid
 from easyrec_stream.localhub.faults import Injection, RequestKind
-from easyrec_stream.localhub.request import JSON, RAW_SIZE, Keys, Reply, Request, checked_size
+from easyrec_stream.localhub.request import Keys, Reply, Request, checked_size
 from easyrec_stream.localhub.routes import route
 from easyrec_stream.localhub.store import HubData
 
@@ -144,7 +144,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = reply.body
         if fault == "corrupt" and body:
             # A frame keeps its shape and fails only its CRC; JSON no longer parses.
-            flip = 0x7F if reply.content_type == JSON else 0x01
+            flip = 0x7F if reply.content_type == wire.JSON else 0x01
             body = body[:-1] + bytes([body[-1] ^ flip])
         headers = {"Content-Type": reply.content_type, "x-datahub-request-id": uuid.uuid4().hex}
         headers["Date"] = self.date_time_string(self.server.store.now_ms() // 1000)
@@ -153,7 +153,7 @@ class _Handler(BaseHTTPRequestHandler):
         # format.
         encoding = accepted[0] if len(accepted) == 1 else ""
         if encoding in _ENCODINGS and body and self.server.store.quirks.compress_replies:
-            headers |= {"Content-Encoding": encoding, RAW_SIZE: str(len(body))}
+            headers |= {"Content-Encoding": encoding, wire.RAW_SIZE: str(len(body))}
             body = wire.compress(body, encoding)
         headers["Content-Length"] = str(len(body))
         if self.close_connection:

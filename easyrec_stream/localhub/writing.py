@@ -1,28 +1,25 @@
 """Write requests."""
 
 import base64
-import struct
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-import google_crc32c
-
 from easyrec_stream.inputs.datahub import wire
+from easyrec_stream.inputs.datahub.batches import open_batch
 from easyrec_stream.localhub import records
 from easyrec_stream.localhub.errors import HubError, invalid
-from easyrec_stream.localhub.request import BATCH, Reply, Request, member
+from easyrec_stream.localhub.request import Reply, Request, member
 from easyrec_stream.localhub.schema import as_text, check_record
 from easyrec_stream.localhub.topic import HubTopic
 from easyrec_stream.protos import datahub_pb2 as pb
 
 MAX_RECORDS = 10_000
-_BATCH_HEAD = struct.Struct("<4sIIII")
 
 
 def write_to_shard(topic: HubTopic, request: Request) -> Reply:
     """All of the records are stored, or none."""
-    batches = request.content_type == BATCH
+    batches = request.content_type == wire.BATCH
     if batches:
         sent = request.message(pb.BatchWriteRequest).records
         bodies = [records.batch_body(_checked_batch(record.data)) for record in sent]
@@ -34,7 +31,7 @@ def write_to_shard(topic: HubTopic, request: Request) -> Reply:
 
 def write(topic: HubTopic, request: Request) -> Reply:
     """Each record is routed, and fails, on its own."""
-    if request.content_type == BATCH:
+    if request.content_type == wire.BATCH:
         raise invalid("Batches are written to one shard: add its id to the path.")
     bodies: dict[str, list[bytes]] = defaultdict(list)
     reply = pb.WriteReply()
@@ -97,10 +94,8 @@ def _checked_body(topic: HubTopic, record: pb.Record) -> bytes:
 
 def _checked_batch(data: bytes) -> bytes:
     """As on the service, only the header and the CRC are looked at."""
-    if len(data) >= 26:
-        magic, version, size, _, crc = _BATCH_HEAD.unpack_from(data)
-        start = int.from_bytes(data[28:32], "little") if version else 26
-        crc_matches = crc == 0 or crc == google_crc32c.value(data[start:])
-        if magic == wire.MAGIC and size == len(data) and crc_matches:
-            return data
-    raise HubError("MalformedRecord", "The batch has a wrong header or fails its CRC check.")
+    try:
+        open_batch(data).check_crc()
+    except wire.WireError as error:
+        raise HubError("MalformedRecord", f"The batch is invalid: {error}.") from None
+    return data

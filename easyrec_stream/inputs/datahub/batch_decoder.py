@@ -20,13 +20,13 @@ from easyrec_stream.rows.chunk import Damage, Fault, add_fault
 from easyrec_stream.stream.budget import Budget
 
 _DAMAGED = "damaged batch"
-_MISFIT = "batch does not fit the schema"
+_MISMATCH = "batch does not fit the schema"
 _CHUNK_ROWS = 2048
 #: The memory of a row's own Python objects during decoding, as a number of values.
 _ROW_VALUES = 10
 
 
-class SchemaMismatchError(Exception):
+class StaleSchemaError(Exception):
     """A batch does not fit the known schemas, which may be out of date."""
 
 
@@ -55,7 +55,7 @@ class BatchDecoder:
     def add(self, data: bytes, layout: TopicLayout, fresh: bool) -> Damage | None:
         """Adds the batch's rows, or returns the damage, whose `where` the caller fills in.
 
-        If the rows do not fit a `layout` that is not `fresh`, it raises `SchemaMismatchError`.
+        If the rows do not fit a `layout` that is not `fresh`, it raises `StaleSchemaError`.
         """
         count = None
         try:
@@ -79,8 +79,8 @@ class BatchDecoder:
                 return Damage("", str(error), None, len(data))
             if count > 1:
                 return Damage("", str(error), count, len(data))
-            misfit = isinstance(error, avro_rows.SchemaMismatchError)
-            self.faults[self._rows] = Fault(_MISFIT if misfit else _DAMAGED, data)
+            is_mismatch = isinstance(error, avro_rows.SchemaMismatchError)
+            self.faults[self._rows] = Fault(_MISMATCH if is_mismatch else _DAMAGED, data)
             self._bytes += len(data)
         self.row_counts.append(count)
         self._rows += count
@@ -109,7 +109,7 @@ class BatchDecoder:
             except avro_rows.SchemaMismatchError:
                 if fresh:
                     raise
-                raise SchemaMismatchError from None
+                raise StaleSchemaError from None
         group = self._groups[True, schema, count]
         group.rows += rows
         group.places += range(self._rows, self._rows + len(rows))
@@ -173,9 +173,9 @@ def _concatenated(pieces: Sequence[pa.Array]) -> pa.Array:
 def _schema(layout: TopicLayout, version: int, column_count: int, fresh: bool) -> TopicSchema:
     """The schema of this version, which is empty if the version is unknown."""
     schema = layout.schema(version) or ()
-    unasked = version > 0 and not layout.asked_registry
-    if not fresh and (unasked or not schema or column_count > len(schema)):
-        raise SchemaMismatchError
+    needs_registry = version > 0 and not layout.asked_registry
+    if not fresh and (needs_registry or not schema or column_count > len(schema)):
+        raise StaleSchemaError
     return schema
 
 
@@ -189,7 +189,7 @@ def _shape(
         if not 0 < count <= len(schema) or not binary_rows.holds(min(rows, key=len), count):
             if fresh:
                 raise WireError("its rows do not fit the topic's schema")
-            raise SchemaMismatchError
+            raise StaleSchemaError
     return schema, count
 
 

@@ -33,11 +33,14 @@ class StoredBatch:
     crc: int = 0
     compression: int = 0
 
-    def decompressed(self, max_bytes: int) -> "StoredBatch":
-        body = self.body
+    def check_crc(self) -> None:
         # The Go and Java SDKs may leave the CRC at 0, for unchecked.
-        if self.crc and google_crc32c.value(body) != self.crc:
+        if self.crc and google_crc32c.value(self.body) != self.crc:
             raise WireError("it fails its CRC check")
+
+    def decompressed(self, max_bytes: int) -> "StoredBatch":
+        self.check_crc()
+        body = self.body
         if self.compression:
             # The code 3 is zstd in the Go SDK and zlib in the Python one.
             zstd = self.compression == 3 and body.startswith(_ZSTD_MAGIC)

@@ -14,7 +14,7 @@ from easyrec_stream.inputs.datahub.wire import WireError
 # Encoding, schema version, size, attribute offset; then the field count.
 _HEADER = struct.Struct("<iiIII")
 _HEADER_SIZE = 16
-_SLOT_TYPES = {
+SLOT_TYPES = {
     "TINYINT": "<i1",
     "SMALLINT": "<i2",
     "INTEGER": "<i4",
@@ -55,7 +55,7 @@ def count_fields(row: bytes, schema: TopicSchema) -> int | None:
         present = int.from_bytes(row[_HEADER.size : first_slot], "little")
         for place, column in enumerate(schema[:most]):
             slot = first_slot + 8 * place
-            if column.type not in _SLOT_TYPES and present >> place & 1 and slot + 8 <= end:
+            if column.type not in SLOT_TYPES and present >> place & 1 and slot + 8 <= end:
                 length, offset = struct.unpack_from("<II", row, slot)
                 if length and slot + 8 <= offset + _HEADER_SIZE <= end - length:
                     end = offset + _HEADER_SIZE
@@ -88,8 +88,8 @@ def read_columns(
         offset = first_slot + 8 * place
         slots = np.ascontiguousarray(fixed[:, offset : offset + 8])
         kind = schema[place].type
-        if kind in _SLOT_TYPES:
-            values = slots.view(_SLOT_TYPES[kind])[:, 0]
+        if kind in SLOT_TYPES:
+            values = slots.view(SLOT_TYPES[kind])[:, 0]
             columns.append(pa.array(values != 0 if kind == "BOOLEAN" else values, mask=~present))
             continue
         # Up to 7 bytes lie in the slot itself; a longer text has its length and offset there.

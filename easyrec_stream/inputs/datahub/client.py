@@ -15,14 +15,9 @@ from easyrec_stream.inputs.datahub.transport import ReplyTooLargeError, Response
 from easyrec_stream.protos.source_pb2 import DatahubServer
 from easyrec_stream.stream.reader import now_ms
 
-JSON = "application/json"
-PROTOBUF = "application/x-protobuf"
-BATCH = "application/x-binary"
-
 #: For this long during resharding, the service may deny that a topic or shard exists.
 RESHARDING_SECS = 10.0
 
-_RAW_SIZE = "x-datahub-content-raw-size"
 _NOT_FOUND = {"NoSuchProject", "NoSuchTopic", "NoSuchShard", "ResourceNotFound"}
 #: The request was not carried out. The official SDKs send it again, whatever the HTTP status.
 BUSY = {"LimitExceeded", "ExpiredAccessToken", "TopicOffline", "ShardNotReady"}
@@ -45,20 +40,20 @@ _PERMANENT = _NOT_FOUND | {
 }
 
 
-class RefusedError(SourceError):
+class ServiceError(SourceError):
+    """An error reply, with DataHub's ErrorCode."""
+
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class RefusedError(ServiceError):
     """The service understood the request and will not carry it out."""
 
-    def __init__(self, message: str, code: str = "") -> None:
-        super().__init__(message)
-        self.code = code
 
-
-class BusyError(TransientError):
+class BusyError(ServiceError, TransientError):
     """The service did not carry out the request, but may later."""
-
-    def __init__(self, message: str, code: str = "") -> None:
-        super().__init__(message)
-        self.code = code
 
 
 class DamagedReplyError(TransientError):
@@ -98,7 +93,7 @@ class Client:
     ) -> tuple[dict[str, Any], int]:
         """Like `call`, but also gives the reply's size."""
         body = b"" if request is None else json.dumps(request).encode()
-        content = self._send(path, {"Content-Type": JSON}, body, max_bytes)
+        content = self._send(path, {"Content-Type": wire.JSON}, body, max_bytes)
         try:
             # A value that is not UTF-8 must reject only its record, not the whole reply.
             reply = json.loads(content.decode(errors="surrogateescape") or "{}")
@@ -119,7 +114,7 @@ class Client:
         headers = {"Content-Type": content_type, "x-datahub-request-action": action}
         body = wire.frame(payload)
         if len(body) > 1024 and len(compressed := wire.compress(body, "lz4")) < len(body):
-            headers |= {"Content-Encoding": "lz4", _RAW_SIZE: str(len(body))}
+            headers |= {"Content-Encoding": "lz4", wire.RAW_SIZE: str(len(body))}
             body = compressed
         content = self._send(path, headers, body, max_bytes)
         try:
@@ -245,7 +240,7 @@ def _decompressed(response: Response, max_bytes: int) -> bytes:
     encoding = response.headers.get("Content-Encoding", "").lower()
     if encoding in ("", "identity", "none"):
         return response.body
-    size = response.headers.get(_RAW_SIZE, "")
+    size = response.headers.get(wire.RAW_SIZE, "")
     if not re.fullmatch(r"[0-9]{1,20}", size):
         raise wire.WireError("it is compressed but does not give its size")
     return wire.decompress(response.body, encoding, int(size), max_bytes)

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from easyrec_stream.columns.arrays import Int64s
 from easyrec_stream.errors import ConfigError
 from easyrec_stream.inputs.datahub import wire
-from easyrec_stream.inputs.datahub.batch_decoder import BatchDecoder, SchemaMismatchError
+from easyrec_stream.inputs.datahub.batch_decoder import BatchDecoder, StaleSchemaError
 from easyrec_stream.inputs.datahub.batches import is_batch
 from easyrec_stream.inputs.datahub.layout import TopicLayout
 from easyrec_stream.inputs.datahub.pages import Page, is_record, read_columns
@@ -105,7 +105,7 @@ def _decode_batches(page: Page, layout: TopicLayout, shard: ShardContext) -> Ite
     for end, data in enumerate(page.records, 1):
         try:
             damage = decoder.add(data, layout, fresh)
-        except SchemaMismatchError:
+        except StaleSchemaError:
             layout, fresh = shard.refresh(), True
             damage = decoder.add(data, layout, fresh)
         sequence = int(page.sequences[end - 1])

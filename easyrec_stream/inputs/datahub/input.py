@@ -52,7 +52,7 @@ class DataHubInput(Input):
         except GoneError:
             if start.kind == "cursor":
                 raise
-            sequence = self._datahub.last_heard(shard.id).end
+            sequence = self._datahub.last_known_end(shard.id).end
         self._datahub.check_identity()
         return sequence
 
@@ -118,10 +118,10 @@ class DataHubInput(Input):
 
     def _handle_gone(self, shard: Shard, sequence: int, gone: GoneError) -> None:
         """Applies on_expired to a shard that vanished while it was being read."""
-        heard = self._datahub.last_heard(shard.id)
-        if sequence < heard.end:
+        known = self._datahub.last_known_end(shard.id)
+        if sequence < known.end:
             raise ExpiredError(f"{gone}.") from None
-        if heard.final:
+        if known.final:
             return
         problem = f"{gone}. Any records that it had from sequence {sequence} on are lost."
         if self.source.on_expired != SKIP_TO_OLDEST:

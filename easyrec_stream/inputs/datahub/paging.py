@@ -156,8 +156,8 @@ class Pager:
 
     def _check_end(self) -> None:
         """Tells a finished shard from a closed one whose unread records have expired."""
-        heard = self._topic.last_heard(self._shard)
-        if heard.final and heard.end == self.sequence:
+        known = self._topic.last_known_end(self._shard)
+        if known.final and known.end == self.sequence:
             return
         if self._cursors.check_range(self.sequence):
             self._cursors.check_nothing_from(self.sequence)

@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from easyrec_stream.columns.arrays import rises
 from easyrec_stream.errors import TransientError
 from easyrec_stream.inputs.datahub import pages
-from easyrec_stream.inputs.datahub.client import BATCH, PROTOBUF, Client
+from easyrec_stream.inputs.datahub.client import Client
 from easyrec_stream.inputs.datahub.schema import (
     TopicDescription,
     TopicSchema,
@@ -22,6 +22,7 @@ from easyrec_stream.inputs.datahub.schema import (
     parse_description,
     parse_schema,
 )
+from easyrec_stream.inputs.datahub.wire import BATCH, PROTOBUF
 from easyrec_stream.protos.datahub_pb2 import ReadRequest
 
 T = TypeVar("T")

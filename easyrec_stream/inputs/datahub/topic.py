@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from easyrec_stream.columns.arrays import Int64s
 from easyrec_stream.errors import SourceError
-from easyrec_stream.inputs.datahub.client import BusyError, RefusedError
+from easyrec_stream.inputs.datahub.client import RefusedError, ServiceError
 from easyrec_stream.inputs.datahub.decoder import unversioned_columns
 from easyrec_stream.inputs.datahub.layout import TopicLayout
 from easyrec_stream.inputs.datahub.pages import Page
@@ -56,7 +56,7 @@ class TopicState:
         self._protocols: dict[str, str] = {}
         self._layout: TopicLayout | None = None
         self._layout_time = 0.0
-        self._heard: dict[str, ShardEnd] = {}
+        self._ends: dict[str, ShardEnd] = {}
         #: The last record that was read alone was large.
         self._large = False
         # Threads rather than a semaphore, because allocators keep freed memory for each thread.
@@ -121,20 +121,20 @@ class TopicState:
             for shard, state in self.states.list().items()
         ]
 
-    def last_heard(self, shard: str) -> ShardEnd:
-        return self._heard.get(shard, ShardEnd())
+    def last_known_end(self, shard: str) -> ShardEnd:
+        return self._ends.get(shard, ShardEnd())
 
     def cursor(self, shard: str, kind: str, **where: int) -> Cursor:
-        with self._noticing_absence(shard):
+        with self._checking_missing_shard(shard):
             return self.service.cursor(shard, kind, **where)
 
     def read(self, shard: str, cursor: str, limit: int, max_bytes: int) -> Page:
         closed = self.states.closed(shard)
-        with self._noticing_absence(shard):
+        with self._checking_missing_shard(shard):
             read = functools.partial(self._read_by_any_protocol, shard, cursor, limit)
             page = read(max_bytes) if limit > 1 else self._read_one(read, max_bytes)
         if page and page.latest_sequence is not None:
-            self._heard[shard] = ShardEnd(page.latest_sequence + 1, closed)
+            self._ends[shard] = ShardEnd(page.latest_sequence + 1, closed)
         size = max(page.size, len(page) * self.layout.width * VALUE_BYTES)
         return replace(page, size=size, full=len(page) >= limit)
 
@@ -181,10 +181,10 @@ class TopicState:
                 raise error from None
 
     @contextlib.contextmanager
-    def _noticing_absence(self, shard: str) -> Iterator[None]:
+    def _checking_missing_shard(self, shard: str) -> Iterator[None]:
         try:
             yield
-        except (BusyError, RefusedError) as error:
+        except ServiceError as error:
             if error.code == "NoSuchShard":
                 self.states.explain(shard, error)
             raise

@@ -1,4 +1,4 @@
-"""DataHub's binary frame and its compression formats."""
+"""DataHub's content types, its binary frame and its compression formats."""
 
 import struct
 import zlib
@@ -7,6 +7,11 @@ import google_crc32c
 import lz4.block
 import zstandard
 
+JSON = "application/json"
+PROTOBUF = "application/x-protobuf"
+BATCH = "application/x-binary"
+#: The header that gives a compressed body's full size.
+RAW_SIZE = "x-datahub-content-raw-size"
 MAGIC = b"DHUB"
 #: The limit for a reply, before and after decompression, unless the request has its own.
 MAX_REPLY_BYTES = 16 << 20

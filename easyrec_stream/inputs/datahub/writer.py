@@ -17,11 +17,11 @@ import pyarrow.compute as pc
 from easyrec_stream.columns.arrays import Int64s
 from easyrec_stream.columns.names import find_columns
 from easyrec_stream.errors import ConfigError, SourceError, TransientError, suggest
-from easyrec_stream.inputs.datahub.client import BUSY, PROTOBUF, BusyError, RefusedError
+from easyrec_stream.inputs.datahub.client import BUSY, BusyError, RefusedError
 from easyrec_stream.inputs.datahub.schema import TYPES, TopicDescription
 from easyrec_stream.inputs.datahub.service import Service
 from easyrec_stream.inputs.datahub.transport import UnreachableError
-from easyrec_stream.inputs.datahub.wire import varint
+from easyrec_stream.inputs.datahub.wire import PROTOBUF, varint
 from easyrec_stream.protos.datahub_pb2 import WriteReply
 from easyrec_stream.protos.source_pb2 import DatahubServer
 from easyrec_stream.storage.retry import Retrier
