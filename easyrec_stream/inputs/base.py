@@ -1,5 +1,6 @@
 """The base class of all readers."""
 
+import copy
 import logging
 import os
 from abc import ABC, abstractmethod
@@ -13,18 +14,18 @@ from easyrec_stream.errors import ConfigError
 from easyrec_stream.features.encoding import EncodedBatch, Encoding
 from easyrec_stream.inputs import registry
 from easyrec_stream.inputs.runner import ReadRunner
-from easyrec_stream.inputs.topics import TopicsReader
 from easyrec_stream.positions.offsets import Offset
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.protos.source_pb2 import CustomSource
 from easyrec_stream.rows.chunk import Chunk, Shard, Start
 from easyrec_stream.rows.schema import Schema
+from easyrec_stream.rows.shard_ids import split_id
 from easyrec_stream.stream.batch import Batch
 from easyrec_stream.stream.budget import Budget
 from easyrec_stream.stream.progress import ShardProgress
 from easyrec_stream.stream.reader import Reader, topics_read_by
-from easyrec_stream.stream.topics import adopt_positions
+from easyrec_stream.stream.topics import adopt_positions, first_owner, named, of_topic, unnamed
 from easyrec_stream.validation.validate import (
     require_valid_features,
     require_valid_sampler,
@@ -106,7 +107,7 @@ class Input(ABC):
         *,
         check_mode: bool = False,
     ) -> "Input":
-        """The reader that the config names. Nothing is read until the first batch is asked for."""
+        """The reader that the config names. Nothing is read before the first batch."""
         if mode in _MODES:
             validate(config, "read", mode, own_reader=cls is not Input)
         data = config.data_config
@@ -125,7 +126,7 @@ class Input(ABC):
         snapshot = reader_class_named("SnapshotInput")(
             replay_config, mode, task_index, task_num, check_mode
         )
-        return _DelegatingInput(reader, source._runner.reader, snapshot)
+        return _ReplayingInput(source, snapshot)
 
     @staticmethod
     def create_class(name: str) -> type[Any]:
@@ -136,7 +137,7 @@ class Input(ABC):
 
     @abstractmethod
     def list_shards(self) -> Sequence[Shard]:
-        """All workers' shards. It is asked again every few seconds while new ones may appear."""
+        """All workers' shards. It is called again every few seconds while new ones may appear."""
 
     @abstractmethod
     def locate(self, shard: Shard, start: Start) -> int:
@@ -146,7 +147,7 @@ class Input(ABC):
     def read(self, shard: Shard, sequence: int) -> Iterator[Chunk]:
         """The records from `sequence` on.
 
-        Yield `Chunk()` while the shard is idle, and return when it is closed and used up. Raise
+        Yield `Chunk()` while the shard is idle, and return when it is closed and fully read. Raise
         `ExpiredError` if the records at `sequence` are no longer kept. Yield a chunk with
         `damage` for a stretch that cannot be read.
         """
@@ -260,15 +261,69 @@ class Input(ABC):
         self.close()
 
 
-class _DelegatingInput(Input):
-    """What `from_config` returns for several topics, or for a snapshot in place of its source."""
+class _TopicsInput(Input):
+    """For a config that lists several topics. Each call goes to the reader of the shard's topic."""
 
-    def __init__(self, reader_class: type[Input], live: Reader, snapshot: Input | None = None):
+    endless = True
+
+    def __init__(self, reader_class: type[Input], *args: Any) -> None:
+        super().__init__(*args)
+        self.reader_class = reader_class
+        names = topic_names(self.source)
+        for place, name in enumerate(names):
+            own = copy.deepcopy(self.config)
+            Scope(own, "read", self.mode).source.topic = name
+            own.data_config.buffer_size_mb /= len(names)
+            first = first_owner(place, len(names), self.task_num)
+            index = (self.task_index - first) % self.task_num
+            self.topic_readers[name] = reader_class(
+                own, self.mode, index, self.task_num, self.check_mode
+            )
+
+    @property
+    def topic(self) -> str:
+        return ", ".join(sorted(topics_read_by(self)))
+
+    def list_shards(self) -> Sequence[Shard]:
+        readers = self.topic_readers.items()
+        return [named(name, shard) for name, reader in readers for shard in reader.list_shards()]
+
+    def locate(self, shard: Shard, start: Start) -> int:
+        return self._reader_of(shard).locate(unnamed(shard), start)
+
+    def read(self, shard: Shard, sequence: int) -> Iterator[Chunk]:
+        retentions = (reader.retention_secs for reader in self.topic_readers.values())
+        self.retention_secs = min(filter(None, retentions), default=None)
+        return self._reader_of(shard).read(unnamed(shard), sequence)
+
+    def clock_offset_ms(self) -> int | None:
+        """All the topics are on one service."""
+        return next(iter(self.topic_readers.values())).clock_offset_ms()
+
+    def on_checkpoint(self, offset: str) -> None:
+        saved = Offset.parse(offset)
+        for name, reader in self.topic_readers.items():
+            reader.on_checkpoint(of_topic(saved, name).text)
+
+    def release(self) -> None:
+        for reader in self.topic_readers.values():
+            reader.release()
+
+    def _reader_of(self, shard: Shard) -> Reader:
+        for reader in self.topic_readers.values():
+            # Each has an equal part of the buffer, so a shard gets what it would in one topic.
+            reader.budget.shards = -(-self.budget.shards // len(self.topic_readers))
+            reader.budget.holds_every_shard = self.budget.holds_every_shard
+        return self.topic_readers[split_id(shard.id)[0]]
+
+
+class _ReplayingInput(Input):
+    """Reads a snapshot in place of its source, unless it resumes from a position in the source."""
+
+    def __init__(self, live: Input, snapshot: Input) -> None:
         super().__init__(live.config, live.mode, live.task_index, live.task_num, live.check_mode)
-        self.reader_class, self._snapshot = reader_class, snapshot
+        self.reader_class, self._snapshot = live.reader_class, snapshot
         self._runner = ReadRunner(live, snapshot)
-        self.endless = self._runner.reader.endless
-        self.topic_readers = dict(self._runner.reader.topic_readers)
 
     def list_shards(self) -> Sequence[Shard]:
         return self._runner.reader.list_shards()
@@ -292,8 +347,7 @@ class _DelegatingInput(Input):
 
     def close(self) -> None:
         super().close()
-        if self._snapshot:
-            self._snapshot.close()
+        self._snapshot.close()
 
 
 def reader_class_named(name: str) -> type[Input]:
@@ -313,9 +367,7 @@ def _open(
 ) -> Input:
     if len(topic_names(Scope(config, "read", mode).source)) <= 1:
         return reader(config, mode, task_index, task_num, check_mode)
-    expand_fg_json(config)
-    topics = TopicsReader(reader, config, mode, task_index, task_num, check_mode)
-    return _DelegatingInput(reader, topics)
+    return _TopicsInput(reader, config, mode, task_index, task_num, check_mode)
 
 
 def _source(config: EasyRecConfig, mode: str) -> Any:

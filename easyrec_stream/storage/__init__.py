@@ -3,6 +3,7 @@
 Imports only `errors` and `protos`.
 """
 
+# ruff: noqa: F401 - the other layers use these names as `storage.NAME`
 from easyrec_stream.storage.access import private_opener
 from easyrec_stream.storage.copies import LocalCopy, staging
 from easyrec_stream.storage.documents import read_document, write_document
@@ -29,36 +30,3 @@ from easyrec_stream.storage.files import (
 from easyrec_stream.storage.locks import LockHeldError, lock, probe_lock
 from easyrec_stream.storage.remote import check_scheme, local_path, use_settings
 from easyrec_stream.storage.versions import check_version
-
-__all__ = [
-    "LocalCopy",
-    "LockHeldError",
-    "append_bytes",
-    "check_scheme",
-    "check_version",
-    "commit_text",
-    "committed_text",
-    "create",
-    "exists",
-    "find_file",
-    "is_folder",
-    "list_folder",
-    "local_path",
-    "lock",
-    "make_folder",
-    "private_opener",
-    "probe_lock",
-    "read_bytes",
-    "read_document",
-    "read_text",
-    "real_path",
-    "remove",
-    "rename",
-    "replacing",
-    "staging",
-    "sync",
-    "use_settings",
-    "write_bytes",
-    "write_document",
-    "write_text",
-]

@@ -133,16 +133,9 @@ def upload(local: str, url: str) -> None:
         _change(url, lambda store: store.write(url, file))
 
 
-def create(path: str, content: bytes) -> bool:
-    """Writes the file only if it does not exist, and returns whether it did."""
-    if (local := local_path(path)) is None:
-        return _change(path, lambda store: store.create(path, content))
-    try:
-        with open(local, "xb") as file:
-            file.write(content)
-    except FileExistsError:
-        return False
-    return True
+def create(url: str, content: bytes) -> bool:
+    """Writes the object only if it does not exist, and returns whether it did."""
+    return _change(url, lambda store: store.create(url, content))
 
 
 def commit_text(path: str, text: str) -> None:

@@ -22,22 +22,17 @@ _SESSION_NAME = "easyrec-stream"
 _RENEWAL_PAUSE_SECS = 30
 
 
-@dataclass(frozen=True)
-class _RoleRequest:
-    endpoint: str
-    token_file: str
-    #: The names of the token in the request, and of the key's secret and token in the answer.
-    names: tuple[str, str, str]
-    parameters: tuple[tuple[str, str], ...]
-
-
 @dataclass
 class Role:
     """Keeps one role's key, and renews it when half of its life has passed."""
 
     #: The variable that names the token file, for messages.
     variable: str
-    _request: _RoleRequest
+    _token_file: str
+    _endpoint: str
+    #: The names of the token in the request, and of the key's secret and token in the answer.
+    _names: tuple[str, str, str]
+    _parameters: tuple[tuple[str, str], ...]
     #: The last key's id, secret and token.
     last_key: tuple[str, str, str] = field(default=("", "", ""), repr=False)
     _renew_at: float = 0.0
@@ -62,20 +57,19 @@ class Role:
             self._renew_at = self._expires_at = 0.0
 
     def _fetch(self) -> tuple[tuple[str, str, str], float]:
-        request = self._request
-        token_name, secret_name, session_name = request.names
+        token_name, secret_name, session_name = self._names
         try:
             # The cluster replaces this file regularly, so it is read each time.
-            token = Path(request.token_file).read_text().strip()
+            token = Path(self._token_file).read_text().strip()
         except OSError as error:
             raise SourceError(f"Cannot read the file in {self.variable}: {error}.") from None
-        parameters = {**dict(request.parameters), token_name: token}
+        parameters = {**dict(self._parameters), token_name: token}
         if token_name == "OIDCToken":
             parameters["Timestamp"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-        problem = f"Cannot get an access key from {request.endpoint}"
+        problem = f"Cannot get an access key from {self._endpoint}"
         try:
             body = urlencode(parameters).encode()
-            with urlopen(request.endpoint, body, _TIMEOUT_SECS) as response:
+            with urlopen(self._endpoint, body, _TIMEOUT_SECS) as response:
                 answer = ElementTree.fromstring(response.read())
             names = ("AccessKeyId", secret_name, session_name, "Expiration")
             access_id, secret, session, end = (answer.findtext(f".//{{*}}{n}", "") for n in names)
@@ -95,6 +89,10 @@ class Role:
             raise SourceError(f"{problem}: its answer holds no key. Check that address.") from None
 
 
+#: All the stores and readers of a process share one key.
+_shared_role = cache(Role)
+
+
 def aws_role() -> Role | None:
     """The role that the environment names, if any. No request is made yet."""
     variable, env = "AWS_WEB_IDENTITY_TOKEN_FILE", os.environ
@@ -110,7 +108,7 @@ def aws_role() -> Role | None:
         ("RoleSessionName", env.get("AWS_ROLE_SESSION_NAME") or _SESSION_NAME),
     )
     names = ("WebIdentityToken", "SecretAccessKey", "SessionToken")
-    return _role(variable, _RoleRequest(_url(endpoint), env[variable], names, parameters))
+    return _shared_role(variable, env[variable], _url(endpoint), names, parameters)
 
 
 def alibaba_role() -> Role | None:
@@ -127,13 +125,7 @@ def alibaba_role() -> Role | None:
         ("RoleSessionName", env.get("ALIBABA_CLOUD_ROLE_SESSION_NAME") or _SESSION_NAME),
     )
     names = ("OIDCToken", "AccessKeySecret", "SecurityToken")
-    return _role(variable, _RoleRequest(_url(endpoint), env[variable], names, parameters))
-
-
-@cache
-def _role(variable: str, request: _RoleRequest) -> Role:
-    """All the stores and readers of a process share one key."""
-    return Role(variable, request)
+    return _shared_role(variable, env[variable], _url(endpoint), names, parameters)
 
 
 def _url(endpoint: str) -> str:

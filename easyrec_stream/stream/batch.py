@@ -1,6 +1,7 @@
 """A batch: the rows that are handed over together, with the offset that they reach."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -13,35 +14,22 @@ SHARD, ROW_ID, SEQUENCE, ROW, TIME = range(5)
 TAGS = 5
 
 
+@dataclass(eq=False, slots=True)
 class Batch:
-    __slots__ = (
-        "_repeatable",
-        "_shards",
-        "_tags",
-        "hard_neg_indices",
-        "negatives",
-        "offset",
-        "repeated",
-        "table",
-    )
-
-    def __init__(
-        self, table: pa.Table, offset: str, tags: Int64s, shards: Sequence[str], repeatable: bool
-    ) -> None:
-        #: A column for each input field, with defaults applied and no nulls.
-        self.table = table
-        #: Covers all that this worker has handed over, up to and including this batch.
-        self.offset = offset
-        #: With a sampler, the `attr_fields` of the shared negatives and then of the hard ones.
-        self.negatives: pa.Table | None = None
-        #: With a hard sampler, each hard negative's row of `table` and its place among that row's.
-        self.hard_neg_indices: Int64s | None = None
-        #: Marks the rows that an earlier epoch, or a read before a seek, has handed over already.
-        #: It is None if there are no such rows.
-        self.repeated: Bools | None = None
-        self._tags = tags
-        self._shards = shards
-        self._repeatable = repeatable
+    #: A column for each input field, with defaults applied and no nulls.
+    table: pa.Table
+    #: Covers all that this worker has handed over, up to and including this batch.
+    offset: str
+    _tags: Int64s
+    _shards: Sequence[str]
+    _repeatable: bool
+    #: With a sampler, the `attr_fields` of the shared negatives and then of the hard ones.
+    negatives: pa.Table | None = None
+    #: With a hard sampler, each hard negative's row of `table` and its place among that row's.
+    hard_neg_indices: Int64s | None = None
+    #: Marks the rows that an earlier epoch, or a read before a seek, has handed over already.
+    #: It is None if there are no such rows.
+    repeated: Bools | None = None
 
     def __len__(self) -> int:
         return self.table.num_rows

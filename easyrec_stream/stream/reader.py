@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from easyrec_stream.config.times import parse_time
+from easyrec_stream.errors import ExpiredError
 from easyrec_stream.positions.offsets import Offset
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.protos.source_pb2 import SKIP_TO_OLDEST
@@ -91,6 +92,14 @@ class SourceSettings:
             max_skew_ms=source.max_skew_secs * 1000 if source.HasField("max_skew_secs") else None,
             max_outage_secs=source.max_outage_secs,
         )
+
+    def on_expired(self, problem: str) -> None:
+        """Raises ExpiredError, or only warns if the config allows skipping expired records."""
+        if not self.skip_expired:
+            raise ExpiredError(
+                f"{problem} Set on_expired: SKIP_TO_OLDEST to continue without them."
+            )
+        log.warning("%s Skipping them, because on_expired is SKIP_TO_OLDEST.", problem)
 
 
 def now_ms() -> int:

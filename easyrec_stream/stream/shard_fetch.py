@@ -209,15 +209,10 @@ class ShardFetch:
         self._sequence = oldest
         if self._any_start:
             return DecodedChunk(self._next_sequence())
-        problem = (
+        self._context.settings.on_expired(
             f"{oldest - wanted:,} records of {shard} expired before they were read "
             f"(sequences {wanted} to {oldest - 1})."
         )
-        if not self._context.settings.skip_expired:
-            raise ExpiredError(
-                f"{problem} Set on_expired: SKIP_TO_OLDEST to go on without them."
-            ) from error
-        log.warning("%s Skipping them, because on_expired is SKIP_TO_OLDEST.", problem)
         return DecodedChunk(self._next_sequence(), expired=True)
 
     def _skip_damaged(self, damage: Damage, after: int | None) -> DecodedChunk:

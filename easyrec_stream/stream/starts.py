@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 
 from easyrec_stream.config.times import format_time
-from easyrec_stream.errors import ConfigError, ExpiredError, PositionError, SourceError
+from easyrec_stream.errors import ConfigError, ExpiredError, PositionError, SourceError, first_few
 from easyrec_stream.positions.offsets import Offset
 from easyrec_stream.positions.position import Counts, JobStart, Position
 from easyrec_stream.rows.chunk import Shard, Start
@@ -237,7 +237,7 @@ class Planner:
         return not (is_recent and position.sequence >= self._locate(shard, Start("latest")))
 
     def _expired_at_start(self, shard: Shard, position: Position, time_ms: int) -> Position:
-        self._expired(
+        self._settings.on_expired(
             f"The start, {format_time(time_ms)}, lies before the oldest record that shard "
             f"{shard.id} of {self._reader.topic} keeps, so up to {position.sequence:,} records "
             "from that time on have expired. To read what is kept, start at 'earliest' or at a "
@@ -278,7 +278,9 @@ class Planner:
             return self._position(shard, self._locate(shard, saved))
         except ExpiredError as error:
             problem = f"The saved cursor of shard {shard.id} has expired ({error})."
-            self._expired(problem + " A cursor does not tell how many records are gone.")
+            self._settings.on_expired(
+                problem + " A cursor does not tell how many records are gone."
+            )
             return self._position(shard, self._locate(shard, _EARLIEST))
 
     def _vanished(self, shard: Shard, listed: set[str]) -> ShardPlan:
@@ -286,25 +288,18 @@ class Planner:
         if self._configured and not isinstance(saved, Position):
             raise ConfigError(
                 f"offset_info names shard {shard.id!r}, but {self._reader.topic} has only "
-                f"{', '.join(sorted(listed)[:20])}. Remove that entry."
+                f"{first_few(sorted(listed), 20, ', ')}. Remove that entry."
             )
         position = saved if isinstance(saved, Position) else self._position(shard, 0)
         if self._reader.repeatable and not position.closed:
             return ShardPlan(shard, position, gone=True)
         if not position.closed:
-            self._expired(
+            self._settings.on_expired(
                 f"Shard {shard.id} is gone from {self._reader.topic}, but had not been read to "
                 f"its end. Its records from sequence {position.sequence} on are lost."
             )
             position = replace(position, closed=True)
         return ShardPlan(shard, position, finished=True)
-
-    def _expired(self, problem: str) -> None:
-        if not self._settings.skip_expired:
-            raise ExpiredError(
-                f"{problem} Set on_expired: SKIP_TO_OLDEST to continue without them."
-            )
-        log.warning("%s Continuing, because on_expired is SKIP_TO_OLDEST.", problem)
 
     def _first_record(self, shard: Shard) -> Position:
         # A stream's new shard counts from 0, so starting there notices if its head has expired.
