@@ -53,8 +53,6 @@ def parse_formula(feature: FeatureConfig) -> Node:
                 f"expression {feature.expression!r} may hold only inputs, numbers and operators; "
                 "text, functions and null tests are for filters."
             )
-        if any(isinstance(value, int) and abs(value) > 10**308 for value in values):
-            raise ConfigError(f"expression {feature.expression!r} holds too large a number.")
         if isinstance(node, Name) and node.name not in feature.input_names:
             raise ConfigError(
                 f"the expression uses {node.name!r}, which is not in its input_names."

@@ -1,6 +1,7 @@
 """Scores labelled rows with the export that is being served, to compare a checkpoint with it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,20 @@ from easyrec_stream.features.settings import ARROW_TYPES
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
 from easyrec_stream.release.follower import ExportFollower
 from easyrec_stream.release.model import Floats, Model, ScoredBatch
+
+
+def named_outputs(
+    logits: Mapping[str, Any], predict: Callable[[Any], Any], classification: bool
+) -> dict[str, Any]:
+    """An export's outputs, under EasyRec's names. With several labels, each ends in its label."""
+    outputs = {}
+    for label, values in logits.items():
+        suffix = f"_{label}" if len(logits) > 1 else ""
+        if classification:
+            outputs[f"probs{suffix}"], outputs[f"logits{suffix}"] = predict(values), values
+        else:
+            outputs[f"y{suffix}"] = predict(values)
+    return outputs
 
 
 def outputs_by_label(model: Model, outputs: Mapping[str, Floats]) -> dict[str, list[Floats]]:

@@ -12,11 +12,12 @@ from easyrec_stream.features import settings
 from easyrec_stream.features.settings import SAMPLE_WEIGHT
 from easyrec_stream.protos.model_pb2 import LossType
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
+from easyrec_stream.release.export_scores import named_outputs
 from easyrec_stream.tf.features.parser import FeatureParser
 from easyrec_stream.tf.keras_compat import all_layers, has_plain_table, is_seed_state, tf_variable
 from easyrec_stream.tf.models import build_model
-from easyrec_stream.tf.models.id_maps import IdMap, only_tracing
-from easyrec_stream.tf.tracing import trace
+from easyrec_stream.tf.models.id_maps import IdMap, is_only_traced
+from easyrec_stream.tf.tracing import setting, trace
 from easyrec_stream.tf.variables import named_variables
 from easyrec_stream.tf.weights import SavedWeights
 
@@ -53,6 +54,10 @@ class InferenceNetwork:
         """Probabilities, or values for regression."""
         return tf.sigmoid(logits) if self._ends_in_sigmoid else logits
 
+    def outputs(self, features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+        """What an export returns."""
+        return named_outputs(self.logits(features), self.predictions, self.classification)
+
     def row_losses(self, logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
         """The training loss. All three are [rows, labels]."""
         if self._late_positives:
@@ -73,7 +78,7 @@ class InferenceNetwork:
         def forward(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
             return self.logits(self.parse(*tensors)[0], training)
 
-        with only_tracing():
+        with setting(is_only_traced, True):
             traced = trace(forward, *self.parser.signature)
         self.labels = [name for name in self._label_names() if name in traced.structured_outputs]
         return traced.graph
@@ -99,7 +104,7 @@ class InferenceNetwork:
                 raise ConfigError(
                     f"{model} must return one logit a row, as [rows] or [rows, 1], not {found}."
                 )
-        return {k: tf.reshape(tf.cast(v, tf.float32), [-1]) for k, v in outputs.items()}
+        return {k: tf.reshape(tf.cast(outputs[k], tf.float32), [-1]) for k in names if k in outputs}
 
 
 class Network(InferenceNetwork):
@@ -120,8 +125,8 @@ class Network(InferenceNetwork):
             self._require_all_labels()
             if self.has_own_loss:
                 raise ConfigError(
-                    "late_positives corrects our loss, but the model has row_losses of its own. "
-                    "Remove one of the two."
+                    "late_positives corrects only the built-in loss, but the model has its own "
+                    "row_losses. Remove one of the two."
                 )
         self.variables = {_SCOPE + k: v for k, v in named_variables(self.model).items()}
         maps = [layer for layer in all_layers(self.model) if isinstance(layer, IdMap)]
@@ -168,7 +173,7 @@ class Network(InferenceNetwork):
             found = losses.shape if tf.is_tensor(losses) else type(losses).__name__
             raise ConfigError(
                 f"The model's row_losses must return one loss a row, as [rows], not {found}. "
-                "The trainer weighs them and takes their mean."
+                "The trainer applies the sample weights and takes the mean."
             )
         return tf.reshape(tf.cast(losses, tf.float32), tf.shape(next(iter(logits.values()))))
 
@@ -189,9 +194,9 @@ class Network(InferenceNetwork):
     def _require_all_labels(self) -> None:
         if unused := [n for n in self._config.data_config.label_fields if n not in self.labels]:
             raise ConfigError(
-                f"The model does not predict the label {unused[0]!r}, so late_positives would take "
-                "its positives for further impressions. Remove it from label_fields, and drop the "
-                "rows in which it alone is positive with a filter."
+                f"The model does not predict the label {unused[0]!r}, so late_positives would "
+                "count its positives as extra impressions. Remove it from label_fields, and drop "
+                "the rows in which it alone is positive with a filter."
             )
 
     def _written_variables(self, graph: tf.Graph) -> dict[str, tf.Variable]:
@@ -201,13 +206,13 @@ class Network(InferenceNetwork):
         for variable in graph.variables:
             if id(variable.handle) not in names.keys() | random:
                 raise TrainingError(
-                    f"The model uses the variable {variable.name!r}, which a checkpoint would "
-                    "miss. Keep it in an attribute of the model or of one of its layers."
+                    f"The model uses the variable {variable.name!r}, which checkpoints would not "
+                    "save. Keep it in an attribute of the model or of one of its layers."
                 )
         if any(op.type.startswith(_TABLE_WRITES) for op in graph.get_operations()):
             raise TrainingError(
-                "The model writes to a lookup table, which a checkpoint would miss. Keep what it "
-                "learns in variables."
+                "The model writes to a lookup table, which checkpoints would not save. Keep what "
+                "it learns in variables."
             )
         written = {
             names[id(outer)]

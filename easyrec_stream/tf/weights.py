@@ -51,7 +51,8 @@ def snapshot_weights(
             tensors[name] = tf.constant(_NOTE)
             row_type = np.int32 if rows.max(initial=0) < 2**31 else np.int64
             tensors[_ROWS + name] = tf.constant(rows.astype(row_type))
-            tensor = _take_rows(value, rows)
+            # A gather from the variable itself would copy it, if the fused step has borrowed it.
+            tensor = tf.gather(value.read_value_no_copy(), rows)
         else:
             # A tensor keeps its value when its variable changes, but may share an array's memory.
             tensor = tf.convert_to_tensor(value.copy() if isinstance(value, np.ndarray) else value)
@@ -61,13 +62,6 @@ def snapshot_weights(
         with tf.device("CPU"):
             tensors[key] = tf.identity(tensor)
     return functools.partial(_write_tensors, tensors)
-
-
-def _take_rows(table: tf.Variable | np.ndarray, rows: np.ndarray) -> tf.Tensor:
-    if isinstance(table, np.ndarray):
-        return tf.constant(table[rows])
-    # A gather from the variable itself would copy all of it if the fused step has borrowed it.
-    return tf.gather(table.read_value_no_copy(), rows)
 
 
 def _write_tensors(tensors: Mapping[str, tf.Tensor], checkpoint: Checkpoint) -> None:
@@ -85,10 +79,10 @@ def _write_tensors(tensors: Mapping[str, tf.Tensor], checkpoint: Checkpoint) -> 
 
 def diverged(symptom: str, checkpoint: Checkpoint | None = None) -> TrainingError:
     return TrainingError(
-        f"Training has diverged: {symptom}. A huge label, weight or raw feature does that at each "
-        "restart: 'easyrec-stream stats' shows each one's range, and a data_config.filter such as "
-        '"price < 1e6" drops its rows. Otherwise lower the learning rate or set '
-        "gradient_clipping_by_norm. Then run the same command to resume from "
+        f"Training has diverged: {symptom}. If the cause is a huge label, weight or raw feature, "
+        "it will recur at each restart: 'easyrec-stream stats' shows their ranges, and a "
+        'data_config.filter such as "price < 1e6" drops those rows. Otherwise lower the learning '
+        "rate or set gradient_clipping_by_norm. Then run the same command to resume from "
         f"{checkpoint or 'the last checkpoint'}. If that one diverges at once, go back to an "
         "earlier one with 'easyrec-stream rollback'."
     )
@@ -236,7 +230,7 @@ class SavedWeights(TensorReader):
             if not self.fits(name, variable)
         ]
         differences += [
-            f"{name} is only there"
+            f"{name} is only in the checkpoint"
             for name in sorted(self.shapes)
             if name.startswith(scope) and name not in variables
         ]
@@ -284,7 +278,7 @@ class SavedWeights(TensorReader):
             self.load(variables[name], move)
         if fresh := [name for name, move in moves.items() if not move.source]:
             log.warning(
-                "These variables are not taken from %s and start anew: %s.",
+                "These variables are not taken from %s, and are reinitialized: %s.",
                 self.checkpoint,
                 ", ".join(fresh),
             )

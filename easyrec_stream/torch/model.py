@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -11,31 +10,27 @@ import numpy as np
 import pyarrow as pa
 import torch
 from torch.nn import functional
+from torch.optim import Optimizer
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from easyrec_stream.checkpoints import Checkpoint
 from easyrec_stream.config.scope import is_classification
 from easyrec_stream.errors import ConfigError, StreamError, TrainingError
 from easyrec_stream.features.encoding import Encoding
-from easyrec_stream.features.sampler import sampler_settings
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.release.export_scores import outputs_by_label, score_served
 from easyrec_stream.release.follower import ExportFollower
 from easyrec_stream.release.model import Floats, Inspection, ScoredBatch
-from easyrec_stream.release.observers import exports_while_training, release_observers
+from easyrec_stream.release.observers import cannot_export, own_model_observers
 from easyrec_stream.run.session import Observer
 from easyrec_stream.torch.export import TorchExport, program_inputs, write_export
 from easyrec_stream.torch.program import Scoring, Tensors, example_inputs
 from easyrec_stream.torch.sharding import is_sharded, outermost
 from easyrec_stream.torch.state import load_archive
 
-log = logging.getLogger(__name__)
-
 
 def torch_observers(
-    config: EasyRecConfig,
-    model: torch.nn.Module,
-    optimizers: Sequence[torch.optim.Optimizer],
+    config: EasyRecConfig, model: torch.nn.Module, optimizers: Sequence[Optimizer]
 ) -> list[Observer]:
     """The health check and the exports, for a model whose `model(batch)` gives the logits."""
     for name in ("multi_placeholder", "filter_inputs"):
@@ -44,29 +39,10 @@ def torch_observers(
                 f"export_config.{name}: false is for a SavedModel. A PyTorch export takes the "
                 "fields that its features read, by name. Remove the setting."
             )
-    try:
-        _require_self_contained(model, optimizers)
-        if sampler_settings(config, "train"):
-            raise ConfigError("A model that trains with a sampler does not score rows one by one.")
-        served = TorchModel(config, model)
-    except StreamError as error:
-        if exports_while_training(config):
-            raise _export_refusal(error) from error
-        log.info("The health of this model's checkpoints is not checked: %s", error)
-        return []
-    return release_observers(config, lambda: served)
+    return own_model_observers(config, lambda: TorchModel(config, model, optimizers), StreamError)
 
 
-def _export_refusal(error: Exception) -> ConfigError:
-    return ConfigError(
-        f"export_config is set, but this model cannot be exported: {error} Otherwise remove "
-        "export_config, and save the model yourself."
-    )
-
-
-def _require_self_contained(
-    model: torch.nn.Module, optimizers: Sequence[torch.optim.Optimizer]
-) -> None:
+def _require_self_contained(model: torch.nn.Module, optimizers: Sequence[Optimizer]) -> None:
     if is_sharded(model):
         raise ConfigError("It is sharded, and only one rank checks and exports a model.")
     if outermost(model, "DistributedDataParallel"):
@@ -91,8 +67,11 @@ class _WithoutCollectives(TorchDispatchMode):
 class TorchModel:
     """Scores with the live weights or, after `load`, with a checkpoint's. It changes neither."""
 
-    def __init__(self, config: EasyRecConfig, model: torch.nn.Module) -> None:
+    def __init__(
+        self, config: EasyRecConfig, model: torch.nn.Module, optimizers: Sequence[Optimizer]
+    ) -> None:
         """Raises StreamError unless `model(batch)` gives logits for a batch without labels."""
+        _require_self_contained(model, optimizers)
         self._config, self._encoding = config, Encoding(config)
         self.classification = is_classification(config)
         names = [name for name, width in self._encoding.label_widths.items() if width == 1]
@@ -177,8 +156,8 @@ class TorchModel:
     def _trace(self) -> torch.export.ExportedProgram:
         try:
             return self._scoring.trace(self._example, self._weights)
-        except Exception as error:  # So may PyTorch's tracers.
-            raise _export_refusal(error) from error
+        except Exception as error:  # PyTorch's tracers may fail in any way.
+            raise cannot_export(error) from error
 
     def _require_same_scores(self, exported: TorchExport, table: pa.Table) -> None:
         """Tracing follows one path through the model's code, which real rows may not take."""
@@ -186,8 +165,7 @@ class TorchModel:
         for name, found in exported.score_table(table).items():
             # The margin allows for a GPU's rounding.
             if not np.allclose(found, expected[name], rtol=1e-2, atol=1e-2):
-                reason = (
+                raise cannot_export(
                     f"The traced program gives other {name} than the model does. Make its forward "
                     "pass depend only on the batch and on the tensors in its state_dict."
                 )
-                raise _export_refusal(ConfigError(reason))

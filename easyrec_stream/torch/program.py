@@ -14,6 +14,7 @@ from easyrec_stream.features import settings
 from easyrec_stream.features.encoding import Encoding
 from easyrec_stream.features.kinds import resolve_by_name
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
+from easyrec_stream.release.export_scores import named_outputs
 from easyrec_stream.torch.batch import Batch, Ids
 from easyrec_stream.torch.export import program_inputs
 
@@ -72,15 +73,9 @@ class Scoring(torch.nn.Module):
             raise ConfigError(
                 f"It returns the shape {list(output.shape)}, not a logit for each row and label."
             )
-        outputs = {}
-        for index in range(columns.shape[1]):
-            suffix = f"_{self._labels[index]}" if columns.shape[1] > 1 else ""
-            logits = columns[:, index].float()
-            if self._is_binary:
-                outputs[f"probs{suffix}"], outputs[f"logits{suffix}"] = logits.sigmoid(), logits
-            else:
-                outputs[f"y{suffix}"] = logits
-        return outputs
+        logits = {self._labels[at]: columns[:, at].float() for at in range(columns.shape[1])}
+        predict = torch.sigmoid if self._is_binary else lambda values: values
+        return named_outputs(logits, predict, self._is_binary)
 
     def run(self, inputs: Tensors, weights: Mapping[str, Any]) -> Tensors:
         """With `weights`, by their names in the model, in place of its own. It changes nothing."""

@@ -155,7 +155,7 @@ class _IdColumn(fc.CategoricalColumn):
         features, feature = transformation_cache._features, self._feature
         if self._ids is None:
             cells = text.all_cells(tf.reshape(features[self._key], [-1, self.num_buckets]))
-            return self.IdWeightPair(text.with_values(cells, cells.indices[:, 1]), cells)
+            return self.IdWeightPair(cells.with_values(cells.indices[:, 1]), cells)
         ids = self._ids(features)
         if feature.is_sequence:
             if feature.max_steps:

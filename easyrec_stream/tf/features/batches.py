@@ -25,10 +25,7 @@ class BatchParser:
         self._negatives = Packer({name: DTYPES[declared[name].input_type] for name in names})
         self._is_hard = bool(settings and settings.is_hard)
         self._no_rows = pa.table({name: [] for name in [*self._rows.fields, *names]})
-        self.signature = (
-            *self._rows.signature,
-            *self._negatives.signature,
-        )
+        self.signature = self._rows.signature + self._negatives.signature
         if self._is_hard:
             self.signature += (tf.TensorSpec([None, 2], tf.int64),)
 

@@ -58,7 +58,7 @@ class EmbeddingIds:
         if feature.is_sequence and not feature.config.seq_multi_sep:
             shape = tf.concat([values.dense_shape, [1]], 0)
             return tf.SparseTensor(tf.pad(values.indices, [[0, 0], [0, 1]]), ids, shape)
-        return text.with_values(values, ids)
+        return values.with_values(ids)
 
     def _rows(self, values: tf.Tensor) -> tf.Tensor:
         if self._boundaries:

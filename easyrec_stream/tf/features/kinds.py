@@ -96,7 +96,7 @@ def _projection(name: str, values: tf.Tensor) -> Features:
     """The keys from which EasyRec's models embed unbucketed values."""
     cells = text.all_cells(values)
     return {
-        f"{name}_raw_proj_id": text.with_values(cells, cells.indices[:, 1]),
+        f"{name}_raw_proj_id": cells.with_values(cells.indices[:, 1]),
         f"{name}_raw_proj_val": cells,
     }
 
@@ -122,10 +122,10 @@ def _tag_parser(feature: Feature) -> Parse:
                 weights = tf.identity(given.values)
         if feature.has_integer_ids:
             keys = text.as_integer_ids(keys, config.num_buckets, bool(config.kv_separator))
-        features = {name: text.with_values(tags, keys)}
+        features = {name: tags.with_values(keys)}
         if weights is not None:
             numbers = text.as_number(weights, tf.float32, may_be_empty=False)
-            features[feature.weight_key] = text.with_values(tags, numbers)
+            features[feature.weight_key] = tags.with_values(numbers)
         return features
 
     return parse
@@ -147,9 +147,9 @@ def _sequence_parser(feature: Feature) -> Parse:
             steps = _split_steps(steps, config.seq_multi_sep)
         if normalize is None:
             if feature.has_integer_ids:
-                steps = text.with_values(steps, text.as_number(steps.values, tf.int64))
+                steps = steps.with_values(text.as_number(steps.values, tf.int64))
             return {name: steps}
-        steps = text.with_values(steps, normalize(text.as_number(steps.values, tf.float32)))
+        steps = steps.with_values(normalize(text.as_number(steps.values, tf.float32)))
         if feature.boundaries:
             return {name: steps}
         padded = _pad(steps, config.sequence_length, config.raw_input_dim)

@@ -47,7 +47,10 @@ class Packer:
             arrays += b"", np.zeros(1, np.int32)
         return tuple(arrays)
 
+    # AutoGraph has nothing to convert here, and takes seconds to find that out.
+    @tf.autograph.experimental.do_not_convert
     def unpack(self, *arrays: tf.Tensor) -> dict[str, tf.Tensor]:
+        arrays = tuple(map(tf.convert_to_tensor, arrays))
         fields: dict[str, tf.Tensor] = {}
         for names, array in zip(self._numbers.values(), arrays, strict=False):
             fields.update(zip(names, tf.unstack(array, len(names)), strict=True))

@@ -2,8 +2,6 @@
 
 from collections.abc import Container
 
-import numpy as np
-import pyarrow as pa
 import tensorflow as tf
 
 from easyrec_stream.errors import ConfigError, suggest
@@ -16,7 +14,7 @@ from easyrec_stream.tf.features.packing import DTYPES, Packer
 from easyrec_stream.validation.validate import require_valid_features
 
 
-class FeatureParser:
+class FeatureParser(Packer):
     """`pack` runs in Python; `unpack` and `parse` are stateless ops that fit in any graph.
 
     `fields` holds the type of each input field in use. In "predict" mode there are no labels and
@@ -46,16 +44,7 @@ class FeatureParser:
         self.fields: dict[str, tf.DType] = {
             name: DTYPES[kind] for name, kind in declared.items() if name in used
         }
-        self._packer = Packer(self.fields)
-        self.signature: tuple[tf.TensorSpec, ...] = self._packer.signature
-
-    def pack(self, table: pa.Table) -> tuple[np.ndarray | bytes, ...]:
-        return self._packer.pack(table)
-
-    # AutoGraph has nothing to convert here, and takes seconds to find that out.
-    @tf.autograph.experimental.do_not_convert
-    def unpack(self, *arrays: tf.Tensor) -> dict[str, tf.Tensor]:
-        return self._packer.unpack(*map(tf.convert_to_tensor, arrays))
+        super().__init__(self.fields)
 
     @tf.autograph.experimental.do_not_convert
     def parse(self, fields: Fields) -> tuple[Features, dict[str, tf.Tensor]]:

@@ -87,10 +87,6 @@ def places_in_rows(rows: tf.Tensor) -> tf.Tensor:
     return tf.range(tf.size(rows, out_type=tf.int64)) - starts
 
 
-def with_values(sparse: tf.SparseTensor, values: tf.Tensor) -> tf.SparseTensor:
-    return tf.SparseTensor(sparse.indices, values, sparse.dense_shape)
-
-
 def all_cells(dense: tf.Tensor) -> tf.SparseTensor:
     """A sparse tensor that holds every cell, zeros included."""
     shape = tf.shape(dense, out_type=tf.int64)

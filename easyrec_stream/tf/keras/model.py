@@ -1,7 +1,6 @@
 """A user's Keras model as the `Model` that release/ checks and exports."""
 
 import contextlib
-import logging
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,16 +9,14 @@ import tensorflow as tf
 
 from easyrec_stream.checkpoints import Checkpoint
 from easyrec_stream.errors import ConfigError
-from easyrec_stream.features.sampler import sampler_settings
 from easyrec_stream.features.settings import SAMPLE_WEIGHT
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
-from easyrec_stream.release.observers import exports_while_training, release_observers
+from easyrec_stream.release.observers import own_model_observers
 from easyrec_stream.run.session import Observer
 from easyrec_stream.tf.features.parser import FeatureParser
 from easyrec_stream.tf.network import InferenceNetwork
 from easyrec_stream.tf.serving.model import TensorFlowModel
-
-log = logging.getLogger(__name__)
+from easyrec_stream.tf.tracing import op_types
 
 #: Keras's own limit for a probability's distance from 0 and 1.
 _EPSILON = 1e-7
@@ -33,23 +30,14 @@ def keras_observers(
     config: EasyRecConfig, model: Any, variables: dict[str, tf.Variable], has_prepare: bool
 ) -> list[Observer]:
     """The health check and the exports, for a model that scores each row from its features."""
-    try:
+
+    def make_model() -> KerasModel:
         if has_prepare:
-            raise ConfigError(
-                "prepare needs labels, which a request lacks. Move it into the model."
-            )
-        if sampler_settings(config, "train"):
-            raise ConfigError("A model that trains with a sampler does not score rows one by one.")
-        served = KerasModel(config, network=_OwnNetwork(config, model, variables))
-    except Exception as error:  # A user's model may fail in any way when it is traced.
-        if exports_while_training(config):
-            raise ConfigError(
-                f"export_config is set, but this model cannot be exported: {error} Otherwise "
-                "remove export_config, and save the model yourself."
-            ) from error
-        log.info("The health of this model's checkpoints is not checked: %s", error)
-        return []
-    return release_observers(config, lambda: served)
+            raise ConfigError("prepare needs labels, which requests lack. Move it into the model.")
+        return KerasModel(config, network=_OwnNetwork(config, model, variables))
+
+    # A user's model may fail in any way when it is traced.
+    return own_model_observers(config, make_model, Exception)
 
 
 class KerasModel(TensorFlowModel):
@@ -81,9 +69,7 @@ class _OwnNetwork(InferenceNetwork):
         #: For each label, whether the model's output is a probability instead of a logit.
         self._is_probability: dict[str, bool] = {}
         self._is_regression: set[bool] = set()
-        graph = self._trace(training=False).as_graph_def()
-        nodes = [*graph.node, *(node for each in graph.library.function for node in each.node_def)]
-        if any(node.op.startswith(_WRITING_OPS) for node in nodes):
+        if any(op.startswith(_WRITING_OPS) for op in op_types(self._trace(training=False))):
             raise ConfigError(
                 "It changes its state with training=False, so scoring would alter it."
             )

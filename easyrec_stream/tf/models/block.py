@@ -1,8 +1,8 @@
 """What the parts of a built-in model share, in Keras 2 and Keras 3 alike."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,20 +14,9 @@ from easyrec_stream.tf.keras_compat import all_layers, track
 from easyrec_stream.tf.variables import unwritten
 
 _KERAS_3 = hasattr(keras, "name_scope")
-_will_load = ContextVar("will_load", default=False)
-
-
-@contextmanager
-def building_to_load() -> Iterator[None]:
-    """Embeddings that are created inside it stay undefined, for a checkpoint to fill.
-
-    Drawing their first values would take three times their memory.
-    """
-    token = _will_load.set(True)
-    try:
-        yield
-    finally:
-        _will_load.reset(token)
+#: While it is set, new embeddings stay uninitialized, for a checkpoint to fill. Drawing their
+#: initial values would take three times their memory.
+will_load = ContextVar("will_load", default=False)
 
 
 @dataclass
@@ -55,7 +44,7 @@ class Block(keras.layers.Layer):
         self.built = True
 
     def weight(self, name: str, shape: Sequence[int], initializer: Any, **options: Any) -> Any:
-        if _will_load.get() and name == "embedding_weights":
+        if will_load.get() and name == "embedding_weights":
             initializer = unwritten
         with ExitStack() as scopes:
             if _KERAS_3:

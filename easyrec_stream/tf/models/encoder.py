@@ -9,7 +9,6 @@ import tensorflow as tf
 from easyrec_stream.features.feature import Feature
 from easyrec_stream.tf.features.ids import EmbeddingIds
 from easyrec_stream.tf.features.kinds import pool
-from easyrec_stream.tf.features.text import with_values
 from easyrec_stream.tf.models.block import Block, CallContext
 from easyrec_stream.tf.models.embeddings import GrowingTable, Projection, Table
 from easyrec_stream.tf.models.id_maps import IdMap
@@ -88,7 +87,7 @@ class FeatureVector:
                 context.ids[name] = _masked(self._rows(ids.dense(features), context))
             else:
                 found = ids(features)
-                context.ids[name] = with_values(found, self._rows(found.values, context))
+                context.ids[name] = found.with_values(self._rows(found.values, context))
         if is_masked:
             found, mask = context.ids[name]
             return self._sized(self.embed(found) * mask)

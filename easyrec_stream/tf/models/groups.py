@@ -1,7 +1,7 @@
 """Feature groups: their features' vectors side by side, for the built-in models and plug-ins."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.tf.keras_compat import all_layers
 from easyrec_stream.tf.models.block import CallContext, track_collections
 from easyrec_stream.tf.models.encoder import Encoder, FeatureVector
+from easyrec_stream.tf.tracing import setting
 from easyrec_stream.validation.model import is_wide
 from easyrec_stream.validation.validate import require_valid_groups
 
@@ -64,8 +65,7 @@ supplier: ContextVar[Callable[[Group, CallContext], list[Vectors]] | None] = Con
 )
 
 
-@contextmanager
-def repeating_vectors(rows: tf.Tensor) -> Iterator[None]:
+def repeating_vectors(rows: tf.Tensor) -> AbstractContextManager[None]:
     """Inside it, a feature may have one row that stands for all. It is then embedded only once."""
 
     def supply(group: Group, context: CallContext) -> list[Vectors]:
@@ -74,11 +74,7 @@ def repeating_vectors(rows: tf.Tensor) -> Iterator[None]:
             for each in group.columns
         ]
 
-    token = supplier.set(supply)
-    try:
-        yield
-    finally:
-        supplier.reset(token)
+    return setting(supplier, supply)
 
 
 class FeatureGroups(keras.layers.Layer):

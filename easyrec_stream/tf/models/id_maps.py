@@ -3,8 +3,7 @@
 `features.id_map` describes the arrays, and `tf.trainer.dynamic_tables` fills them.
 """
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextvars import ContextVar
 
 import keras
@@ -17,7 +16,8 @@ from easyrec_stream.tf.keras_compat import tf_variable
 from easyrec_stream.tf.models.block import Block
 from easyrec_stream.tf.variables import growing
 
-_is_only_traced = ContextVar("is_only_traced", default=False)
+#: Set for a call with `training=True` whose graph is inspected, and never run.
+is_only_traced = ContextVar("is_only_traced", default=False)
 
 
 class IdMap(Block):
@@ -30,7 +30,7 @@ class IdMap(Block):
 
     def find(self, keys: tf.Tensor, training: bool) -> tf.Tensor:
         """The row of each key, or -1."""
-        if training and not _is_only_traced.get():
+        if training and not is_only_traced.get():
             raise unsupported(self.feature, "this training loop would never admit an id")
         known, links = tf_variable(self.keys), tf_variable(self.links)
 
@@ -57,16 +57,6 @@ class IdMap(Block):
         with growing(width):
             filled = keras.initializers.Constant(fill)
             return self.weight(name, [FIRST_HEIGHT, width], filled, dtype=dtype, trainable=False)
-
-
-@contextlib.contextmanager
-def only_tracing() -> Iterator[None]:
-    """Allows a call with `training=True` whose graph is looked at, and never run."""
-    token = _is_only_traced.set(True)
-    try:
-        yield
-    finally:
-        _is_only_traced.reset(token)
 
 
 def unsupported(feature: Feature, reason: str) -> ConfigError:

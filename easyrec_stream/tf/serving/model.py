@@ -19,11 +19,11 @@ from easyrec_stream.release.export_scores import score_served
 from easyrec_stream.release.follower import ExportFollower
 from easyrec_stream.release.model import Floats, Inspection, ScoredBatch
 from easyrec_stream.run.deltas import WeightChange
-from easyrec_stream.tf.models.block import building_to_load
+from easyrec_stream.tf.models.block import will_load
 from easyrec_stream.tf.network import InferenceNetwork, Network
 from easyrec_stream.tf.serving.loaded import LoadedSavedModel
-from easyrec_stream.tf.serving.servable import Servable, named_outputs
-from easyrec_stream.tf.tracing import trace
+from easyrec_stream.tf.serving.servable import Servable
+from easyrec_stream.tf.tracing import setting, trace
 from easyrec_stream.tf.variables import current_shape, discard, is_large
 from easyrec_stream.tf.weights import SavedWeights, op_message
 
@@ -43,7 +43,6 @@ class TensorFlowModel:
     ) -> None:
         self._rows_since = rows_since
         self._config, self._mode, self._given = config, mode, network
-        self._servable: Servable | None = None
         self._spare: TensorFlowModel | None = None
         #: What `load` has filled the network from.
         self._loaded: SavedWeights | None = None
@@ -52,6 +51,10 @@ class TensorFlowModel:
     @functools.cached_property
     def _network(self) -> InferenceNetwork:
         return self._given or Network(self._config, self._mode)
+
+    @functools.cached_property
+    def _servable(self) -> Servable:
+        return Servable(self._config, self._network)
 
     @property
     def labels(self) -> list[str]:
@@ -64,7 +67,7 @@ class TensorFlowModel:
     def load(self, checkpoint: Checkpoint) -> None:
         # Opened first, because a running trainer may prune it while the network is being built.
         saved = SavedWeights(checkpoint)
-        with building_to_load():
+        with setting(will_load, True):
             network = self._network
         network.restore(saved)
         self._loaded = None if self._given else saved
@@ -109,16 +112,12 @@ class TensorFlowModel:
         return float(np.mean(self._network.row_losses(tf.constant(logits), targets)))
 
     def prepare_export(self) -> None:
-        self._servable = self._servable or Servable(self._config, self._network)
+        _ = self._servable  # Tracing it raises if the model cannot be exported.
 
     def export(self, folder: str, checkpoint: Checkpoint) -> dict[str, Any]:
-        self.prepare_export()
-        assert self._servable is not None
         return self._servable.write(folder, checkpoint.step or 0, checkpoint.offset().text)
 
     def changes(self, export_dir: str) -> tuple[str, dict[str, WeightChange]] | None:
-        self.prepare_export()
-        assert self._servable is not None
         follower = self._follow(export_dir, with_deltas=True)
         assert isinstance(follower.model, LoadedSavedModel)
         if follower.problem:
@@ -182,7 +181,7 @@ class TensorFlowModel:
 
     @functools.cached_property
     def _predicting(self) -> Any:
-        return self._trace(lambda features, labels: named_outputs(self._network, features))
+        return self._trace(lambda features, labels: self._network.outputs(features))
 
     def _trace(self, function: Callable[..., Any]) -> Any:
         network = self._network

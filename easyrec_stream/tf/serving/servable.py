@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 from collections import Counter
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -18,22 +17,10 @@ from easyrec_stream.tf.models.builtin import BuiltIn
 from easyrec_stream.tf.models.groups import repeating_vectors
 from easyrec_stream.tf.network import InferenceNetwork
 from easyrec_stream.tf.serving.requests import ServingInputs, input_dtype, row_count
+from easyrec_stream.tf.tracing import op_types, trace
 from easyrec_stream.tf.weights import op_message
 
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
-
-
-def named_outputs(network: InferenceNetwork, features: dict[str, Any]) -> dict[str, tf.Tensor]:
-    """The outputs under EasyRec's names. With several labels, each name ends in its label."""
-    logits, outputs = network.logits(features), {}
-    for label in network.labels:
-        suffix = f"_{label}" if len(network.labels) > 1 else ""
-        if network.classification:
-            outputs[f"probs{suffix}"] = network.predictions(logits[label])
-            outputs[f"logits{suffix}"] = logits[label]
-        else:
-            outputs[f"y{suffix}"] = network.predictions(logits[label])
-    return outputs
 
 
 class Servable:
@@ -45,7 +32,7 @@ class Servable:
         self._inputs = inputs = ServingInputs(config, settings)
 
         def score(features: dict[str, Any]) -> dict[str, tf.Tensor]:
-            outputs = named_outputs(network, features)
+            outputs = network.outputs(features)
             message = "A score is not finite, so an input is NaN, infinite or far out of range"
             return {k: tf.debugging.check_numerics(v, message) for k, v in outputs.items()}
 
@@ -61,10 +48,15 @@ class Servable:
             tf.TensorSpec([None], input_dtype(field), self._aliases.get(field.name, field.name))
             for field in inputs.fields.values()
         ]
-        by_field = _trace(score_fields, specs)
+        by_field = trace(score_fields, *specs)
         rows_spec = tf.TensorSpec([None], tf.string, "features")
-        by_row = _trace(lambda rows: score(inputs.from_joined_rows(rows)), [rows_spec])
-        _refuse_python(by_field)
+        by_row = trace(lambda rows: score(inputs.from_joined_rows(rows)), rows_spec)
+        if op_types(by_field.graph) & _PYTHON_OPS:
+            raise ConfigError(
+                "The model or a normalizer_fn runs Python code (tf.py_function or "
+                "tf.numpy_function), which a SavedModel cannot hold. Write it in TensorFlow ops to "
+                "export it."
+            )
         self._signatures = {
             "serving_default": by_field if settings.multi_placeholder else by_row,
             "fields": by_field,
@@ -88,7 +80,7 @@ class Servable:
         root = tf.Module()
         root.state = self._state
         try:
-            tf.saved_model.save(root, folder, self._signatures | {"position": _trace(position, [])})
+            tf.saved_model.save(root, folder, self._signatures | {"position": trace(position)})
             if self._aliases:
                 _rename_inputs(folder, {v: k for k, v in self._aliases.items()})
             for path in self._assets:
@@ -128,20 +120,6 @@ def _rename_inputs(folder: str, names: dict[str, str]) -> None:
             keywords[:] = [names.get(each, each) for each in keywords]
     with tf.io.gfile.GFile(path, "wb") as file:
         file.write(saved.SerializeToString())
-
-
-def _trace(function: Callable[..., Any], specs: list[tf.TensorSpec]) -> Any:
-    return tf.function(function, input_signature=specs, autograph=False).get_concrete_function()
-
-
-def _refuse_python(function: Any) -> None:
-    graph = function.graph.as_graph_def()
-    nodes = [*graph.node, *(node for each in graph.library.function for node in each.node_def)]
-    if any(node.op in _PYTHON_OPS for node in nodes):
-        raise ConfigError(
-            "The model or a normalizer_fn runs Python code (tf.py_function or tf.numpy_function), "
-            "which a SavedModel cannot hold. Write it in TensorFlow ops to export it."
-        )
 
 
 def _lookup_tables(model: Any) -> list[Any]:

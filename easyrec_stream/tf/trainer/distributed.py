@@ -66,17 +66,19 @@ class Workers(WorkerGroup):
         self, step: int, prepared: Sequence[Any] | None, vote: Vote, repeated: Bools | None = None
     ) -> tuple[Scores | None, Vote]:
         own = self._joint.contribute(prepared, self._gather_keys)
-        repeats = 0 if repeated is None else int(repeated.sum())
-        votes = self._gather_numbers([vote.value, repeats, *map(len, own.gathered)])
-        joined, lengths = Vote(int(np.bitwise_or.reduce(votes[:, 0]))), votes[:, 2:]
+        votes = self._gather_numbers([vote.value, *map(len, own.gathered)])
+        joined, lengths = Vote(int(np.bitwise_or.reduce(votes[:, 0]))), votes[:, 1:]
         if not lengths.any():
             return None, joined
-        scores = self._joint.apply(step, self._total(own, lengths))
-        if votes[:, 1].any():
-            scores = replace(
-                scores, repeated=self._all_repeated(repeated, votes[:, 1], lengths[:, 0])
-            )
-        return scores, joined
+        # One more matrix says which rows are repeats. It has as many rows as the scores.
+        flags = np.zeros((len(own.gathered[0]), 1), np.float32)
+        flags[:, 0] = 0 if repeated is None else repeated
+        total = self._total(
+            Contribution(own.added, [*own.gathered, flags]), np.hstack([lengths, lengths[:, :1]])
+        )
+        all_repeated = total.gathered.pop()[:, 0] > 0
+        scores = self._joint.apply(step, total)
+        return replace(scores, repeated=all_repeated) if all_repeated.any() else scores, joined
 
     def _gather_keys(self, own: Sequence[Int64s] | None) -> list[Int64s] | None:
         keys = [each[:, None] for each in own or self._no_keys]
@@ -86,16 +88,6 @@ class Workers(WorkerGroup):
         # One number is added, so that the all-reduce is never empty.
         total = self._total(Contribution(np.zeros(1, np.int64), keys), counts[:, 1:])
         return [each[:, 0] for each in total.gathered]
-
-    def _all_repeated(self, own: Bools | None, repeats: np.ndarray, rows: np.ndarray) -> Bools:
-        """Every worker's `repeated`, given how many `repeats` and `rows` each has."""
-        if np.all((repeats == 0) | (repeats == rows)):
-            return np.repeat(repeats > 0, rows)
-        flags = np.zeros(rows.sum(), np.int32)
-        if own is not None:
-            start = rows[: self.index].sum()
-            flags[start : start + len(own)] = own
-        return self._add(flags) > 0
 
     def _gather_numbers(self, numbers: list[int]) -> np.ndarray:
         """A row of numbers from each worker."""

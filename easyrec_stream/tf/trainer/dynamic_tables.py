@@ -261,7 +261,9 @@ class DynamicTables:
         """By table: the ids that it holds, and those admitted and evicted in all runs."""
         counts = {}
         for table in self._all:
-            admitted, expired, displaced = memory.rows_of(table.totals, np.array(0)).tolist()
+            # Unlike a gather, this leaves a borrowed variable where it is.
+            totals = memory.as_array(table.totals.read_value_no_copy())
+            admitted, expired, displaced = totals[0].tolist()
             counts[table.name] = {
                 "live": admitted - expired - displaced,
                 "admitted": admitted,

@@ -18,7 +18,7 @@ from easyrec_stream.tf.models.block import CallContext
 from easyrec_stream.tf.models.groups import Group, Vectors, groups_of, supplier
 from easyrec_stream.tf.models.id_maps import unsupported
 from easyrec_stream.tf.network import Network
-from easyrec_stream.tf.tracing import trace
+from easyrec_stream.tf.tracing import setting, trace
 from easyrec_stream.tf.trainer import memory
 from easyrec_stream.tf.trainer.dynamic_tables import DynamicTables, GatherKeys
 from easyrec_stream.tf.trainer.lookups import GraphInputs, LookupPlan
@@ -127,14 +127,11 @@ class FusedFeed(Feed):
             if any(given[key] is not value for key, value in features.items() if key in given):
                 raise _CannotFuseError("it changes features before they reach the feature groups")
             if (vectors := self._plan.vectors(group, fed, context)) is None:
-                raise _CannotFuseError("it has feature groups that are not among its layers")
+                raise _CannotFuseError("it calls feature groups that are not layers of the model")
             return vectors
 
-        token = supplier.set(supply)
-        try:
+        with setting(supplier, supply):
             yield Inputs(features, labels, matrices)
-        finally:
-            supplier.reset(token)
 
     def _describe(self, parses: bool) -> None:
         """Whether the graph parses some features, and then also the labels and the weight."""
@@ -155,7 +152,7 @@ class FusedFeed(Feed):
         return self._parser.parse(fields)[0]
 
     def _reads_features(self, network: Network) -> bool:
-        """Traces a plug-in to see what it does beside calling its feature groups."""
+        """Traces a plug-in to see what it does besides calling its feature groups."""
         reads = False
 
         def probe(*tensors: tf.Tensor) -> None:

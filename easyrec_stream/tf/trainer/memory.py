@@ -31,12 +31,6 @@ def as_array(tensor: tf.Tensor) -> np.ndarray:
     return np.asarray(memoryview(tensor))
 
 
-def rows_of(table: tf.Variable | np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """A copy of some rows. Unlike a gather, it leaves a borrowed variable where it is."""
-    array = table if isinstance(table, np.ndarray) else as_array(table.read_value_no_copy())
-    return array.take(rows, axis=0)
-
-
 class Borrowed:
     """A variable's own memory as a writable `array`.
 

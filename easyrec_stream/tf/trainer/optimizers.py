@@ -3,6 +3,7 @@
 They are our own because Keras 3's read and write the whole embedding table each step.
 """
 
+import functools
 import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +14,6 @@ import tensorflow as tf
 
 from easyrec_stream.config.schedules import make_schedule, optimizer_configs, optimizer_settings
 from easyrec_stream.errors import ConfigError
-from easyrec_stream.protos.optimizer_pb2 import Optimizer
 from easyrec_stream.protos.train_pb2 import TrainConfig
 from easyrec_stream.tf.variables import current_shape
 
@@ -47,14 +47,13 @@ class Optimizers:
     ) -> None:
         self._constraints = constraints or {}
         self._train = train
-        self._configs = optimizer_configs(train)
-        self._schedules = [
-            make_schedule(optimizer_settings(config)[1].learning_rate) for config in self._configs
-        ]
+        configs = optimizer_configs(train)
+        self._rules = [_update_rule(*optimizer_settings(config)) for config in configs]
+        self._schedules = [make_schedule(rule.settings.learning_rate) for rule in self._rules]
         #: As in EasyRec, it scales the gradients of all embeddings, and not their learning rate.
         self._multiplier = 1.0
-        if self._configs[0].HasField("embedding_learning_rate_multiplier"):
-            self._multiplier = self._configs[0].embedding_learning_rate_multiplier
+        if configs[0].HasField("embedding_learning_rate_multiplier"):
+            self._multiplier = configs[0].embedding_learning_rate_multiplier
         #: The variables to train: all but the frozen ones.
         self.variables = _unfrozen(variables, list(train.freeze_gradient))
         self._wide = {id(variable) for variable in wide}
@@ -84,19 +83,20 @@ class Optimizers:
             scale = _clipping_scale(merged, other_squares, self._train.gradient_clipping_by_norm)
             merged = [tf.scalar_mul(tf.cast(scale, each.dtype), each) for each in merged]
         updates = self.state["optimizer/updates"].assign_add(1)
-        rules = [_rule(each)(each, rates[n], updates) for n, each in enumerate(self._configs)]
         for name, gradient in zip(gradients, merged, strict=True):
             variable = self.variables[name]
             place = self._group(variable, _is_embedding(variable, gradient))
-            rules[place].apply(variable, gradient, self._slots(name, place))
+            slots = self._slots(name, place)
+            self._rules[place].apply(variable, gradient, slots, rates[place], updates)
             if constraint := self._constraints.get(name):
                 variable.assign(constraint(variable.read_value()))
-        return tf.stack([rule.numbers(scale * self._multiplier) for rule in rules])
+        scale *= self._multiplier
+        return tf.stack([it.numbers(scale, rates[n], updates) for n, it in enumerate(self._rules)])
 
     def table_rule(self, name: str) -> TableRule:
         """The update rule of a table that the core updates. It creates the table's slots."""
         place = self._group(self.variables[name], True)
-        return TableRule(place, _rule(self._configs[place]).code, self._slots(name, place))
+        return TableRule(place, self._rules[place].code, self._slots(name, place))
 
     def _multiplied(self, name: str, gradient: Gradient) -> Gradient:
         if self._multiplier == 1 or not _is_embedding(self.variables[name], gradient):
@@ -105,7 +105,7 @@ class Optimizers:
 
     def _group(self, variable: tf.Variable, embedding: bool) -> int:
         """As in EasyRec: embeddings, then the rest; WideAndDeep puts its wide part first."""
-        last = len(self._configs) - 1
+        last = len(self._rules) - 1
         if not self._wide:
             return 0 if embedding else last
         if id(variable) in self._wide:
@@ -113,8 +113,8 @@ class Optimizers:
         return min(1, last) if embedding else last
 
     def _slots(self, name: str, optimizer: int) -> list[tf.Variable]:
-        config, variable, slots = self._configs[optimizer], self.variables[name], []
-        for slot, initial in _rule(config).slots(optimizer_settings(config)[1]).items():
+        variable, slots = self.variables[name], []
+        for _, slot, initial in self._rules[optimizer].slots:
             key = f"optimizer/{name}/{slot}"
             if key not in self.state:
                 with tf.init_scope():
@@ -165,178 +165,115 @@ def _clipping_scale(gradients: list[Gradient], other_squares: Any, limit: float)
     return limit / tf.maximum(tf.sqrt(sum(squares, tf.cast(other_squares, tf.float64))), limit)
 
 
-class _UpdateRule:
-    """An optimizer's update rule. `ops` are its dense and sparse op, which share `arguments`.
+class _UpdateRule(NamedTuple):
+    """An optimizer's update rule. columns/c/embeddings.c repeats the sparse op as rule `code`."""
 
-    columns/c/embeddings.c repeats the sparse one, as rule number `code`.
-    """
-
-    ops: tuple[Any, Any]
     code: int
+    settings: Any
+    #: The dense and the sparse op, which take the same arguments.
+    ops: tuple[Any, Any]
+    #: For each slot: the ops' argument, its name in a checkpoint, and its initial value.
+    slots: list[tuple[str, str, float]]
+    #: The ops' other arguments, in the order in which the compiled core takes them.
+    arguments: dict[str, float]
 
-    def __init__(self, config: Optimizer, rate: tf.Tensor, updates: tf.Tensor) -> None:
-        self.settings = optimizer_settings(config)[1]
-        self.rate = rate
-        self.updates = updates
+    @property
+    def weight_decay(self) -> float:
+        return getattr(self.settings, "weight_decay", 0.0)
 
-    @staticmethod
-    def slots(settings: Any) -> dict[str, float]:
-        """Each slot's name and initial value."""
-        raise NotImplementedError
-
-    def arguments(self, *slots: tf.Tensor) -> dict[str, Any]:
-        """The ops' arguments besides the variable, the rate and the gradient."""
-        raise NotImplementedError
-
-    def compiled_settings(self) -> list[Any]:
-        """Up to four numbers: those of `arguments`, in their order."""
-        return [value for value in self.arguments(None, None).values() if value is not None]
-
-    def numbers(self, scale: Any) -> tf.Tensor:
-        decay, own = getattr(self.settings, "weight_decay", 0.0), self.compiled_settings()
-        numbers = [scale, self.rate, decay, *own, *[0.0] * (4 - len(own))]
+    def numbers(self, scale: Any, rate: tf.Tensor, updates: tf.Tensor) -> tf.Tensor:
+        """The seven numbers with which the compiled core applies the rule."""
+        own = list(self.arguments.values())
+        if powers := self._beta_powers(updates, tf.float32):
+            own.insert(2, _bias_correction(**powers))
+        numbers = [scale, rate, self.weight_decay, *own, *[0.0] * (4 - len(own))]
         return tf.stack([tf.cast(number, tf.float32) for number in numbers])
 
-    def apply(self, variable: tf.Variable, gradient: Gradient, slots: list[tf.Variable]) -> None:
-        if decay := getattr(self.settings, "weight_decay", 0):
-            if isinstance(gradient, tf.IndexedSlices):
-                rows = gradient.indices
-                variable.scatter_sub(tf.IndexedSlices(decay * tf.gather(variable, rows), rows))
-            else:
-                variable.assign_sub(decay * variable)
-        self.update(variable, gradient, slots, tf.cast(self.rate, variable.dtype))
-
-    def update(
-        self, variable: tf.Variable, gradient: Gradient, slots: list[tf.Variable], rate: tf.Tensor
+    def apply(
+        self,
+        variable: tf.Variable,
+        gradient: Gradient,
+        slots: list[tf.Variable],
+        rate: tf.Tensor,
+        updates: tf.Tensor,
     ) -> None:
-        arguments = self.arguments(*(slot.handle for slot in slots))
-        arguments.update(var=variable.handle, lr=rate)
+        arguments = self.arguments | self._beta_powers(updates, variable.dtype)
+        arguments |= {spec[0]: slot.handle for spec, slot in zip(self.slots, slots, strict=True)}
+        arguments |= {"var": variable.handle, "lr": tf.cast(rate, variable.dtype)}
+        (dense_op, sparse_op), decay = self.ops, self.weight_decay
         if isinstance(gradient, tf.IndexedSlices):
-            self.ops[1](grad=gradient.values, indices=gradient.indices, **arguments)
+            rows = gradient.indices
+            if decay:
+                variable.scatter_sub(tf.IndexedSlices(decay * tf.gather(variable, rows), rows))
+            sparse_op(grad=gradient.values, indices=rows, **arguments)
         else:
-            self.ops[0](grad=gradient, **arguments)
+            if decay:
+                variable.assign_sub(decay * variable)
+            dense_op(grad=gradient, **arguments)
 
-
-class _Adagrad(_UpdateRule):
-    ops = tf.raw_ops.ResourceApplyAdagrad, tf.raw_ops.ResourceSparseApplyAdagrad
-    code = 0
-
-    @staticmethod
-    def slots(settings: Any) -> dict[str, float]:
-        return {"adagrad": settings.initial_accumulator_value}
-
-    def arguments(self, *slots: tf.Tensor) -> dict[str, Any]:
-        return {"accum": slots[0]}
-
-
-class _Momentum(_UpdateRule):
-    ops = tf.raw_ops.ResourceApplyMomentum, tf.raw_ops.ResourceSparseApplyMomentum
-    code = 1
-
-    @staticmethod
-    def slots(settings: Any) -> dict[str, float]:
-        return {"momentum": 0}
-
-    def arguments(self, *slots: tf.Tensor) -> dict[str, Any]:
-        return {"accum": slots[0], "momentum": self.settings.momentum_optimizer_value}
-
-
-class _Ftrl(_UpdateRule):
-    ops = tf.raw_ops.ResourceApplyFtrlV2, tf.raw_ops.ResourceSparseApplyFtrlV2
-    code = 2
-
-    @staticmethod
-    def slots(settings: Any) -> dict[str, float]:
-        return {"ftrl_accumulator": settings.initial_accumulator_value, "ftrl_linear": 0}
-
-    def arguments(self, *slots: tf.Tensor) -> dict[str, Any]:
+    def _beta_powers(self, updates: tf.Tensor, dtype: tf.DType) -> dict[str, tf.Tensor]:
+        """The arguments of Adam's ops that change with each update. Other rules have none."""
         return {
-            "accum": slots[0],
-            "linear": slots[1],
-            "l1": self.settings.l1_reg,
-            "l2": self.settings.l2_reg,
-            "l2_shrinkage": self.settings.l2_shrinkage_reg,
-            "lr_power": self.settings.learning_rate_power,
+            f"{name}_power": tf.cast(tf.pow(beta, tf.cast(updates, tf.float32)), dtype)
+            for name, beta in self.arguments.items()
+            if name in ("beta1", "beta2")
         }
 
 
-class _RmsProp(_UpdateRule):
-    ops = tf.raw_ops.ResourceApplyRMSProp, tf.raw_ops.ResourceSparseApplyRMSProp
-    code = 3
-
-    @staticmethod
-    def slots(settings: Any) -> dict[str, float]:
-        return {"rms": 1, "rms_momentum": 0}
-
-    def arguments(self, *slots: tf.Tensor) -> dict[str, Any]:
-        return {
-            "ms": slots[0],
-            "mom": slots[1],
-            "rho": self.settings.decay,
-            "momentum": self.settings.momentum_optimizer_value,
-            "epsilon": self.settings.epsilon,
+def _update_rule(kind: str, settings: Any) -> _UpdateRule:
+    raw = tf.raw_ops
+    if kind == "adagrad_optimizer":
+        ops = raw.ResourceApplyAdagrad, raw.ResourceSparseApplyAdagrad
+        slots = [("accum", "adagrad", settings.initial_accumulator_value)]
+        return _UpdateRule(0, settings, ops, slots, {})
+    if kind in ("momentum_optimizer", "momentumw_optimizer"):
+        ops = raw.ResourceApplyMomentum, raw.ResourceSparseApplyMomentum
+        arguments = {"momentum": settings.momentum_optimizer_value}
+        return _UpdateRule(1, settings, ops, [("accum", "momentum", 0)], arguments)
+    if kind == "ftrl_optimizer":
+        ops = raw.ResourceApplyFtrlV2, raw.ResourceSparseApplyFtrlV2
+        initial = settings.initial_accumulator_value
+        slots = [("accum", "ftrl_accumulator", initial), ("linear", "ftrl_linear", 0)]
+        arguments = {
+            "l1": settings.l1_reg,
+            "l2": settings.l2_reg,
+            "l2_shrinkage": settings.l2_shrinkage_reg,
+            "lr_power": settings.learning_rate_power,
         }
+        return _UpdateRule(2, settings, ops, slots, arguments)
+    if kind == "rms_prop_optimizer":
+        ops = raw.ResourceApplyRMSProp, raw.ResourceSparseApplyRMSProp
+        slots = [("ms", "rms", 1), ("mom", "rms_momentum", 0)]
+        momentum = settings.momentum_optimizer_value
+        arguments = {"rho": settings.decay, "momentum": momentum, "epsilon": settings.epsilon}
+        return _UpdateRule(3, settings, ops, slots, arguments)
+    assert "adam" in kind, f"{kind} has no update rule"
+    ops = raw.ResourceApplyAdam, _sparse_adam
+    arguments = {"beta1": settings.beta1, "beta2": settings.beta2, "epsilon": _ADAM_EPSILON}
+    return _UpdateRule(4, settings, ops, [("m", "adam_m", 0), ("v", "adam_v", 0)], arguments)
 
 
-class _Adam(_UpdateRule):
-    """Lazy for embeddings: the moments of a row decay only in the steps that use it."""
-
-    code = 4
-
-    def __init__(self, config: Optimizer, rate: tf.Tensor, updates: tf.Tensor) -> None:
-        super().__init__(config, rate, updates)
-        self._betas = self.settings.beta1, self.settings.beta2
-        self._powers = [tf.pow(beta, tf.cast(updates, tf.float32)) for beta in self._betas]
-        self._correction = tf.sqrt(1 - self._powers[1]) / (1 - self._powers[0])
-
-    @staticmethod
-    def slots(settings: Any) -> dict[str, float]:
-        return {"adam_m": 0, "adam_v": 0}
-
-    def compiled_settings(self) -> list[Any]:
-        return [*self._betas, self._correction, _ADAM_EPSILON]
-
-    def update(
-        self, variable: tf.Variable, gradient: Gradient, slots: list[tf.Variable], rate: tf.Tensor
-    ) -> None:
-        (beta1, beta2), (m, v), dtype = self._betas, slots, variable.dtype
-        if not isinstance(gradient, tf.IndexedSlices):
-            tf.raw_ops.ResourceApplyAdam(
-                var=variable.handle,
-                m=m.handle,
-                v=v.handle,
-                beta1_power=tf.cast(self._powers[0], dtype),
-                beta2_power=tf.cast(self._powers[1], dtype),
-                lr=rate,
-                beta1=beta1,
-                beta2=beta2,
-                epsilon=_ADAM_EPSILON,
-                grad=gradient,
-            )
-            return
-        # TensorFlow has no fused sparse Adam.
-        rows, values = gradient.indices, gradient.values
-        first = beta1 * m.sparse_read(rows) + (1 - beta1) * values
-        second = beta2 * v.sparse_read(rows) + (1 - beta2) * tf.square(values)
-        change = rate * tf.cast(self._correction, dtype) * first / (tf.sqrt(second) + _ADAM_EPSILON)
-        tf.raw_ops.ResourceScatterUpdate(resource=m.handle, indices=rows, updates=first)
-        tf.raw_ops.ResourceScatterUpdate(resource=v.handle, indices=rows, updates=second)
-        tf.raw_ops.ResourceScatterSub(resource=variable.handle, indices=rows, updates=change)
+def _sparse_adam(
+    var: tf.Tensor,
+    m: tf.Tensor,
+    v: tf.Tensor,
+    lr: tf.Tensor,
+    beta1: float,
+    beta2: float,
+    epsilon: float,
+    grad: tf.Tensor,
+    indices: tf.Tensor,
+    **powers: tf.Tensor,
+) -> None:
+    """The op that TensorFlow lacks. It is lazy: a row's moments decay only in steps that use it."""
+    read = functools.partial(tf.raw_ops.ResourceGather, indices=indices, dtype=grad.dtype)
+    first = beta1 * read(resource=m) + (1 - beta1) * grad
+    second = beta2 * read(resource=v) + (1 - beta2) * tf.square(grad)
+    change = lr * _bias_correction(**powers) * first / (tf.sqrt(second) + epsilon)
+    tf.raw_ops.ResourceScatterUpdate(resource=m, indices=indices, updates=first)
+    tf.raw_ops.ResourceScatterUpdate(resource=v, indices=indices, updates=second)
+    tf.raw_ops.ResourceScatterSub(resource=var, indices=indices, updates=change)
 
 
-_RULES: dict[str, type[_UpdateRule]] = {
-    "adagrad_optimizer": _Adagrad,
-    "adam_async_optimizer": _Adam,
-    "adam_asyncw_optimizer": _Adam,
-    "adam_optimizer": _Adam,
-    "adamw_optimizer": _Adam,
-    "ftrl_optimizer": _Ftrl,
-    "lazy_adam_optimizer": _Adam,
-    "momentum_optimizer": _Momentum,
-    "momentumw_optimizer": _Momentum,
-    "rms_prop_optimizer": _RmsProp,
-}
-
-
-def _rule(config: Optimizer) -> type[_UpdateRule]:
-    return _RULES[optimizer_settings(config)[0]]
+def _bias_correction(beta1_power: tf.Tensor, beta2_power: tf.Tensor) -> tf.Tensor:
+    return tf.sqrt(1 - beta2_power) / (1 - beta1_power)
