@@ -282,7 +282,7 @@ def test_a_changed_model_or_a_damaged_checkpoint_is_refused(hub, job, log):
     with pytest.raises(TrainingError, match="num_buckets was 200 and is 300: --migrate accepts"):
         train(job(size=300))
 
-    with pytest.raises(TrainingError, match=r"counts is only there.*--migrate"):
+    with pytest.raises(TrainingError, match=r"counts is only in the checkpoint.*--migrate"):
         train(job(plug_in="bias"))
 
     train(job(train="optimizer_config { adagrad_optimizer {} }"))
@@ -302,9 +302,10 @@ def test_a_plug_in_is_migrated_by_the_names_of_its_variables(hub, job, log):
     config = job(size=300, train="num_steps: 3 force_restore_shape_compatible: true")
     assert "--migrate accepts" in check(config, "train", 120).problems[0]
     assert trained_ids(train(config, migrate=True).checkpoint) == list(range(48))
-    assert "counts is only there" in check(job(size=300, plug_in="bias"), "train", 120).problems[0]
+    problem = check(job(size=300, plug_in="bias"), "train", 120).problems[0]
+    assert "counts is only in the checkpoint" in problem
     assert trained_ids(train(job(size=100), migrate=True).checkpoint) == list(range(48, 64))
-    assert "start anew: model/counts" in log.text
+    assert "reinitialized: model/counts" in log.text
 
 
 def test_fine_tuning_inherits_the_position_unless_a_start_is_given(hub, job, log):

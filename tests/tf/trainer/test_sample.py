@@ -47,7 +47,7 @@ def test_training_resumes_from_it(tmp_path, log):
         run = train(config, observers=[Collector()])
     assert sorted(ids) == list(range(2, 80))
     assert (run.step, run.metrics.summary()["rows"]) == (5, 78)
-    assert "anew" not in log.text
+    assert "reinitialized" not in log.text
 
 
 @pytest.mark.parametrize(

@@ -126,7 +126,7 @@ def test_no_op_of_the_step_handles_a_whole_table(model):
     [
         ("two_logits", r"^The model .* one logit a row.* not \(None, 2\)"),
         ("misspelt_label", "'lable', which is not in label_fields. Did you mean 'label'"),
-        ("stray_variable", "'stray:0', which a checkpoint would miss"),
+        ("stray_variable", "'stray:0', which checkpoints would not save"),
     ],
 )
 def test_a_faulty_model_is_refused_before_any_row(plug_in, words):
