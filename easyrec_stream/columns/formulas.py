@@ -8,7 +8,7 @@ NOTICE = (
     "Text that begins with =, +, - or @ is written with ' before it, so that a spreadsheet does "
     "not run it."
 )
-# A spreadsheet passes over a leading tab or carriage return, and runs what follows.
+# A spreadsheet ignores a leading tab or carriage return, and runs what follows.
 _FORMULA = r"[\t\r]*[=+\-@]"
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
-from easyrec_stream.errors import ConfigError
+from easyrec_stream.errors import ConfigError, first_few
 
 
 def folded(name: str) -> str:
@@ -23,8 +23,7 @@ SPELLINGS: tuple[Callable[[str], str], ...] = (str, folded, loose)
 
 def shortened(names: Sequence[str], most: int = 12) -> str:
     """The first names, quoted for a message."""
-    shown = ", ".join(repr(name[:40]) for name in names[:most])
-    return shown + (", ..." if len(names) > most else "")
+    return first_few((repr(name[:40]) for name in names), most, ", ")
 
 
 def path_starts(columns: Sequence[str]) -> set[str]:

@@ -44,7 +44,7 @@ class Output(NamedTuple):
     #: The place of the column that it is made from, or of the cell in each delimited row.
     source: int
     is_cell: bool = False
-    #: Stands in for missing and unfit values, and for empty text. None leaves them null.
+    #: Stands in for missing and invalid values, and for empty text. None leaves them null.
     default: Any = None
     null_marks: NullMarks = NullMarks.NONE
 
@@ -53,7 +53,7 @@ class Typed(NamedTuple):
     columns: pa.RecordBatch
     #: How many cells each delimited row has, or NOT_UTF8 or BAD_QUOTES; such a row has none.
     counts: npt.NDArray[np.int32]
-    #: Row masks by output index, for the outputs that have any. An unfit value is also missing.
+    #: Row masks by output index, for the outputs that have any. `missing` includes `unfit`.
     missing: dict[int, Bools]
     unfit: dict[int, Bools]
     #: Each output's largest magnitude: infinity if it has NaN, or holds no numbers.

@@ -97,7 +97,7 @@ def _divide(
             text = f"The installed EasyRec has no setting {place}. Remove it."
             problems.append(Problem(text, line=entry.line))
         elif their_field is None or (
-            place == "data_config.input_type" and _lacks(their_field, value)
+            place == "data_config.input_type" and _lacks_enum_value(their_field, value)
         ):
             added.append(entry)
         elif value.kind == "block" and their_field.message_type and not is_repeated(their_field):
@@ -111,7 +111,7 @@ def _divide(
     return known, added
 
 
-def _lacks(field: Any, value: Value) -> bool:
+def _lacks_enum_value(field: Any, value: Value) -> bool:
     return bool(value.pieces) and value.pieces[0] not in field.enum_type.values_by_name
 
 

@@ -205,11 +205,9 @@ def _unquoted(text: str, field: Field) -> Any:
 def _clash(first: Entry, second: Entry, path: str) -> str:
     there = f" (line {first.line})" if first.line else ""
     if first.name == second.name:
-        outcome = (
-            "The two are merged" if second.value.kind == "block" else "The last value is taken"
-        )
+        outcome = "The two are merged" if second.value.kind == "block" else "The last value is used"
         return f"{join(path, second.name)} is set twice{there}. {outcome}."
-    return f"{join(path, second.name)} takes the place of {first.name}{there}, which has no effect."
+    return f"{join(path, second.name)} replaces {first.name}{there}, which has no effect."
 
 
 @cache

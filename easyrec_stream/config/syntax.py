@@ -123,7 +123,7 @@ class _ConfigParser:
             if opener and token.kind == "end":
                 raise _stop(f"This {opener.text!r} is never closed.", opener)
             if token.text in _CLOSERS.values():
-                raise _stop(f"This {token.text!r} closes nothing.", token)
+                raise _stop(f"This {token.text!r} has no opening bracket.", token)
             if token.kind != ("string" if self._is_json else "word"):
                 raise _stop(
                     "A setting's name should come here, without quotes. "

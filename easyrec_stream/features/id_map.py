@@ -1,7 +1,7 @@
 """Gives each id of a dynamic table a row of its own: admission, eviction and growth.
 
 All state is in arrays with one entry for each row, and every decision depends only on those, the
-keys and the step. So workers that see the same keys stay equal, and a resumed run goes on exactly.
+keys and the step. So workers that see the same keys stay equal, and resuming is exact.
 """
 
 from typing import Any, NamedTuple, Protocol
@@ -21,7 +21,7 @@ _CHECKS_PER_LIFETIME = 8
 #: Finished counts are looked for so rarely that this many rows are read for each step.
 _SCANNED_PER_STEP = 1024
 #: Sightings are counted for `max_capacity` ids, and for at least this many.
-_LEAST_COUNTED = 1 << 16
+_MIN_COUNTED = 1 << 16
 
 
 class ArraySpec(NamedTuple):
@@ -57,7 +57,7 @@ class RowArrays(Protocol):
         """These rows of the map have changed. They may include -1, which can be ignored."""
 
     def reset(self, rows: Int64s, keys: Int64s) -> None:
-        """These rows have new owners, so the other arrays must start afresh there."""
+        """These rows have new owners, so the other arrays must be reinitialized there."""
 
 
 def links_of(keys: np.ndarray) -> np.ndarray:
@@ -121,7 +121,7 @@ class KeyRows:
         return np.flatnonzero((self.arrays["last_steps"] <= step) & (self.arrays["keys"] >= 0))
 
     def make_room(self, count: int, step: int) -> int:
-        """Evicts the stalest keys, but none that this step uses. Returns how many went."""
+        """Evicts the stalest keys, but none that this step uses. Returns their count."""
         excess = len(self) + count - self._capacity
         if excess <= 0:
             return 0
@@ -152,7 +152,7 @@ class Admission:
     def __init__(self, params: EVParams, admitted: RowArrays, counted: RowArrays) -> None:
         self._params = params
         self.admitted = KeyRows(admitted, params.max_capacity)
-        self.counted = KeyRows(counted, max(params.max_capacity, _LEAST_COUNTED))
+        self.counted = KeyRows(counted, max(params.max_capacity, _MIN_COUNTED))
 
     def observe(self, keys: Int64s, step: int) -> Observed:
         """Call it before each step, with all the keys that the step trains on, repeats included."""

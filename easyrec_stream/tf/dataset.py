@@ -80,7 +80,7 @@ class BatchSupply:
                 self._drawn_at = time.monotonic()
 
     def claim(self, number: int) -> bool:
-        """Whether an iterator may hand this batch out, which only one may."""
+        """Whether this iterator is the one to hand the batch out."""
         with self._claiming:
             if self.prefetcher is None or number < self.prefetcher.next:
                 return False

@@ -243,7 +243,7 @@ def _late_positive_losses(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     Training on log(p) as the logit therefore leaves p = sigmoid(logits) as the true probability.
     """
     losses = tf.nn.sigmoid_cross_entropy_with_logits(labels, tf.math.log_sigmoid(logits))
-    # A row that repeats an impression for one label is no further negative of the others.
+    # A row that repeats an impression for one label is not a negative for the others.
     is_repeat = tf.reduce_any(labels > 0, axis=1, keepdims=True)
     return tf.where(is_repeat & (labels <= 0), 0.0, losses)
 

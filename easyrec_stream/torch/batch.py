@@ -115,7 +115,7 @@ class Batch:
         return self._sparse_features
 
     def jagged(self, keys: Sequence[str] | None = None) -> Jagged:
-        """The ids of these features, or of all. If any has weights, the others' weigh 1."""
+        """The ids of these features, or of all. If any has weights, the rest get weight 1."""
         keys = list(self.ids if keys is None else keys)
         parts = [self.ids[key] for key in keys]
         weights = None

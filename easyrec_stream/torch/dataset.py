@@ -64,13 +64,13 @@ class SharedRead:
     def seek(self, state: Mapping[str, Any]) -> None:
         """Takes the result of a `state_dict`, and ends the iteration that is under way."""
         if not isinstance(offset := state.get("offset"), str):
-            raise PositionError("The state has no offset. Give the result of state_dict().")
+            raise PositionError("The state has no offset. Pass the result of state_dict().")
         Offset.parse(offset, "The state's offset")
         self.close()
         self.offset = offset
 
     def turns(self) -> Iterator[Turn]:
-        """Goes on from `offset`, and ends any earlier iteration."""
+        """Continues from `offset`, and ends any earlier iteration."""
         self.close()
         self._turns = self._read()
         return self._turns
@@ -100,7 +100,7 @@ class SharedRead:
 class StreamDataset(IterableDataset[Batch]):
     """Yields batches. Its `state_dict` covers just those that all ranks have been handed.
 
-    With several ranks it needs the `model`, to weigh each rank's gradients by its rows.
+    With several ranks it needs the `model`, to weight each rank's gradients by its rows.
     """
 
     def __init__(self, config: EasyRecConfig, model: torch.nn.Module | None = None) -> None:
@@ -108,13 +108,13 @@ class StreamDataset(IterableDataset[Batch]):
         self._ranks = Ranks()
         if self._ranks.count > 1 and model is None:
             raise TrainingError(
-                "With several ranks, use StreamDataset(config, model). A rank without rows is "
-                "handed another's, and those would otherwise be trained on twice."
+                "With several ranks, use StreamDataset(config, model). A rank without rows gets a "
+                "copy of another rank's batch, which would otherwise be trained on twice."
             )
         self._reading = SharedRead(config, self._ranks)
         self._stack = contextlib.ExitStack()
         self._tracker, self._is_pipelined = BatchTracker(self._ranks), False
-        # Its only task here is to weigh each batch, so it need not see the optimizer.
+        # Its only task here is to weight each batch, so it need not see the optimizer.
         self._tracker.needs_step = False
         if model is not None and self._ranks.count > 1:
             self._stack.enter_context(self._ranks.joining(model))
@@ -152,7 +152,7 @@ class StreamDataset(IterableDataset[Batch]):
         self._tracker.batches.clear()
 
     def close(self) -> None:
-        """Ends the input's threads and connections, and lets go of the model."""
+        """Ends the input's threads and connections, and removes the model's hooks."""
         self._reading.close()
         self._stack.close()
 

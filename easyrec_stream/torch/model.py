@@ -56,7 +56,7 @@ def _require_self_contained(model: torch.nn.Module, optimizers: Sequence[Optimiz
 
 
 class _WithoutCollectives(TorchDispatchMode):
-    """Raises where a call on one rank would wait for the others for ever."""
+    """Raises where a call on one rank would wait for the others forever."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if "c10d" in func.namespace:
@@ -166,6 +166,6 @@ class TorchModel:
             # The margin allows for a GPU's rounding.
             if not np.allclose(found, expected[name], rtol=1e-2, atol=1e-2):
                 raise cannot_export(
-                    f"The traced program gives other {name} than the model does. Make its forward "
+                    f"The traced program's {name} differ from the model's. Make its forward "
                     "pass depend only on the batch and on the tensors in its state_dict."
                 )

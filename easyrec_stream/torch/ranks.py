@@ -51,7 +51,7 @@ class Ranks:
 
     @functools.cached_property
     def group(self) -> Any:
-        """Apart from DDP's, and on the CPU, so that agreeing never waits for a GPU."""
+        """Separate from DDP's group, and on the CPU, so that a vote never waits for a GPU."""
         return dist.new_group(backend="gloo")
 
     def all_gather(self, value: Any, purpose: str = "saving or ending") -> list[Any]:
@@ -94,7 +94,7 @@ class Ranks:
 
     @contextlib.contextmanager
     def joining(self, *modules: torch.nn.Module) -> Iterator[None]:
-        """Has `weighed` act on the gradients, and puts each module under DDP if it needs that."""
+        """Applies `weighed` to the gradients, and puts each module under DDP if it needs that."""
         with contextlib.ExitStack() as stack:
             if self.count > 1:
                 stack.enter_context(self.weighing(*modules))
@@ -138,7 +138,7 @@ def unwrapped(model: torch.nn.Module) -> torch.nn.Module:
 
 
 class _Forward(torch.nn.Module):
-    """A model's own `forward`, for DDP to call once that of the model leads to DDP."""
+    """Keeps a model's original `forward` for DDP to call, as the model's is redirected to DDP."""
 
     def __init__(self, model: torch.nn.Module) -> None:
         super().__init__()

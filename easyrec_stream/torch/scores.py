@@ -43,7 +43,7 @@ class Scorer:
         if self._late_positives:
             # For each impression the stream has one negative and p positives, so its odds are p.
             losses = _log_losses(functional.logsigmoid(logits), labels)
-            # A row that repeats an impression for one label is no further negative of the others.
+            # A row that repeats an impression for one label is not a negative for the others.
             losses = losses.masked_fill((labels > 0).any(1, keepdim=True) & (labels <= 0), 0)
         elif self.classification:
             losses = _log_losses(logits, labels)

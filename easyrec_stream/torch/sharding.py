@@ -160,8 +160,9 @@ def require_weighable(model: Module) -> None:
     for name, parameter in dense_parameters(model).items():
         if type(parameter.data) is not torch.Tensor:
             raise TrainingError(
-                f"{name} is a tensor subclass, as under tensor parallelism. Rows can be weighed "
-                "only under DDP, fully_shard and TorchRec's DistributedModelParallel."
+                f"{name} is a tensor subclass, as under tensor parallelism. Gradients can be "
+                "weighted by each rank's rows only under DDP, fully_shard and TorchRec's "
+                "DistributedModelParallel."
             )
     id_maps = outermost(model, "ManagedCollisionModule", "ShardedModule")
     if not all(is_a(each, "ShardedModule") for each in id_maps):

@@ -172,7 +172,7 @@ class BatchTracker:
     def require_none_skipped(self) -> None:
         if not all(each.has_changed_weights for each in list(self.batches)[: self.done]):
             raise TrainingError(
-                "The loop has gone on to a later batch after skipping one, or after clearing its "
+                "The loop has moved on to a later batch after skipping one, or after clearing its "
                 "gradients without a step, so those rows would be lost. Train on every batch, in "
                 "order. To leave rows out, use data_config.filter, which counts them."
             )
@@ -241,8 +241,8 @@ class BatchTracker:
         is_shared = backward_pass == self._backward_pass and handed is not self._current
         if is_shared and self._ranks.count > 1:
             raise TrainingError(
-                "One backward pass covers several batches, so a rank cannot be weighed by its "
-                "rows in each. Call backward() on each batch's loss by itself."
+                "One backward pass covers several batches, so a rank's gradients cannot be "
+                "weighted by its rows in each. Call backward() on each batch's loss by itself."
             )
         self._backward_pass = backward_pass
         self._select(handed)
@@ -272,8 +272,9 @@ def is_drawn_by_pipeline() -> bool:
         if frame.f_globals.get("__name__", "").startswith("torchrec.distributed.train_pipeline"):
             if is_a(frame.f_locals.get("self"), "TrainPipelineSemiSync"):
                 raise TrainingError(
-                    "TrainPipelineSemiSync updates the tables and the other weights at different "
-                    "batches, so no position fits a checkpoint. Use TrainPipelineSparseDist."
+                    "TrainPipelineSemiSync updates the tables and the other weights on different "
+                    "batches, so a checkpoint would match no read position. Use "
+                    "TrainPipelineSparseDist."
                 )
             return True
     return False

@@ -92,7 +92,7 @@ class Training:
             if not (hasattr(other, "state_dict") and hasattr(other, "load_state_dict")):
                 raise TrainingError(
                     f"Training cannot save {name}: a {type(other).__name__} has no state_dict and "
-                    "load_state_dict. Give each thing to save as a keyword argument of its own."
+                    "load_state_dict. Pass each object to save as a separate keyword argument."
                 )
         self._config, self._model, self._migrate = config, model, migrate
         self._is_open = False
@@ -245,10 +245,10 @@ class Training:
     def _require_position(self) -> None:
         if not self._tracker.matches_a_position:
             raise TrainingError(
-                "Some weights hold a batch that others do not hold yet, so no position fits them "
-                "and nothing was saved. Step the optimizer after each backward pass, before the "
-                "loop ends, saves or asks for the next batch. The same command resumes from "
-                f"{self._session.saver.resume_point}."
+                "Only some of the weights have been updated with the last batch, so they match no "
+                "read position, and nothing was saved. Step the optimizer after each backward "
+                "pass, before the loop ends, saves or asks for the next batch. The same command "
+                f"resumes from {self._session.saver.resume_point}."
             )
 
     def _scorer(self, logits: torch.Tensor) -> Scorer:
@@ -259,7 +259,9 @@ class Training:
     def _count(self) -> None:
         """Moves the position past the batches that are done."""
         if not self._is_open:
-            raise TrainingError("Use Training in a with-statement. After it, make a new one.")
+            raise TrainingError(
+                "Use Training in a with-statement. Once that has ended, create a new one."
+            )
         tracker = self._tracker
         tracker.require_own_thread()
         tracker.require_none_skipped()

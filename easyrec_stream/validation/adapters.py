@@ -3,7 +3,7 @@
 `support.SUPPORT` gives each such setting a `Duty`, and each adapter declares its duties here. A
 setting whose duty an adapter lacks is refused if it would change the model or what is published,
 and otherwise gets a warning. A user's own model and optimizer stand in for `model_config` and
-`optimizer_config`, so those are not looked at.
+`optimizer_config`, so those are not checked.
 """
 
 from collections.abc import Iterator
@@ -59,7 +59,7 @@ def refusals(config: EasyRecConfig, adapter: Adapter) -> list[Problem]:
             f"or train with {TRAINER.name}.",
             setting.path,
         )
-        for setting, duty in _left_undone(config, adapter)
+        for setting, duty in _ignored_settings(config, adapter)
         if duty in _REFUSED
     ]
     if not adapter.runs_easyrec:
@@ -70,7 +70,7 @@ def refusals(config: EasyRecConfig, adapter: Adapter) -> list[Problem]:
 def cautions(config: EasyRecConfig, adapter: Adapter) -> list[Problem]:
     found = [
         Problem(f"{setting.path} has no effect under {adapter.name}.", setting.path)
-        for setting, duty in _left_undone(config, adapter)
+        for setting, duty in _ignored_settings(config, adapter)
         if duty not in _REFUSED
     ]
     if not adapter.runs_easyrec:
@@ -79,7 +79,7 @@ def cautions(config: EasyRecConfig, adapter: Adapter) -> list[Problem]:
     return found
 
 
-def _left_undone(config: EasyRecConfig, adapter: Adapter) -> Iterator[tuple[Setting, Duty]]:
+def _ignored_settings(config: EasyRecConfig, adapter: Adapter) -> Iterator[tuple[Setting, Duty]]:
     for setting in Scope(config, "train").settings(lambda block: block.path in _JOB_BLOCKS):
         duty = support.rule_of(setting).duty
         if duty and duty not in adapter.duties and _asks_for(setting, duty, config):

@@ -40,7 +40,7 @@ def _registry_problems(source: KafkaServer, path: str) -> Iterator[Problem]:
         yield Problem(f"{path} must begin with http:// or https://.", path)
     if "@" in address:  # The client logs the address.
         fix = 'Move it to schema_registry_config: "basic.auth.user.info=USER:PASSWORD".'
-        yield Problem(f"{path} holds a login. {fix}", path)
+        yield Problem(f"{path} contains a user name or password. {fix}", path)
 
 
 def _file_problems(source: KafkaServer, path: str) -> Iterator[Problem]:
@@ -50,7 +50,8 @@ def _file_problems(source: KafkaServer, path: str) -> Iterator[Problem]:
         if not (entry := _SCHEMA_FILE.fullmatch(text)):
             yield Problem(
                 f'{place} must begin with the schema\'s id, as in "17=clicks.avsc", since a '
-                "message is misread by any schema but its own. Write 0 to be told the id.",
+                "message is misread by any schema but its own. To find the id, write 0: the error "
+                "at the first message then names it.",
                 place,
             )
         elif int(entry[1]) in numbers:

@@ -30,7 +30,7 @@ def sampler_problems(scope: Scope) -> Iterator[Problem]:
         )
         return
     block = getattr(config.data_config, settings.kind)
-    found = list(_block_problems(block, config.data_config)) or _mixed(block, config)
+    found = list(_block_problems(block, config.data_config)) or _mixing_problems(block, config)
     for name, text in found:
         yield Problem(f"{path}.{name} {text}", f"{path}.{name}")
 
@@ -41,7 +41,7 @@ def _block_problems(block: Any, data: DatasetConfig) -> Findings:
         value = getattr(block, name)
         if not value:
             if name not in _OPTIONAL:
-                yield name, "is needed, and cannot be empty or 0."
+                yield name, "is required, and cannot be empty or 0."
         elif name.startswith("num_") and value > _MAX_SAMPLES:
             yield name, f"must be at most {_MAX_SAMPLES:,}, not {value:,}."
         elif name.endswith("_id_field") and value not in fields:
@@ -58,7 +58,7 @@ def _block_problems(block: Any, data: DatasetConfig) -> Findings:
             yield place, f"is {name!r}, but sampled items have no label or weight."
 
 
-def _mixed(block: Any, config: EasyRecConfig) -> Findings:
+def _mixing_problems(block: Any, config: EasyRecConfig) -> Findings:
     """Sampled fields get more rows than the others, so no feature or group can hold both."""
     sampled, features = set(block.attr_fields), features_by_name(config)
     parts = {f"feature {name!r}": list(each.input_names) for name, each in features.items()}

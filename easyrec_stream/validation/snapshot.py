@@ -27,13 +27,13 @@ def _faults(data: DatasetConfig) -> Findings:
             yield name, "needs input_type: SnapshotInput, with the snapshot as train_input_path"
         return
     if snapshot.path:
-        yield "path", "saves another input. SnapshotInput reads train_input_path: remove it"
+        yield "path", "is where a snapshot is saved, but SnapshotInput only reads one. Remove it"
     if (snapshot.order == SnapshotConfig.SORTED) != bool(snapshot.sort_field):
-        yield "order", "must be SORTED with a sort_field, and only then"
+        yield "order", "must be SORTED if sort_field is set, and cannot be SORTED without one"
     shuffles = snapshot.order in (SnapshotConfig.BUFFER_SHUFFLE, SnapshotConfig.GLOBAL_SHUFFLE)
     if "order" in given and data.HasField("shuffle") and data.shuffle != shuffles:
         yield "order", f"contradicts shuffle: {str(data.shuffle).lower()}. Remove one of the two"
     if "split" in given and not (snapshot.train_folds or snapshot.eval_folds):
         yield "split", "needs train_folds or eval_folds"
     if shared := set(snapshot.train_folds) & set(snapshot.eval_folds):
-        yield "eval_folds", f"has fold {min(shared)}, which is trained on too"
+        yield "eval_folds", f"has fold {min(shared)}, which is also in train_folds"

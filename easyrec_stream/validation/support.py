@@ -1,4 +1,4 @@
-"""Every setting, and whether it is acted on. None is ignored in silence.
+"""Every setting, and whether it is acted on. None is silently ignored.
 
 A setting that is not acted on is refused if it would change the data or the model for the purpose
 at hand, and otherwise gets one warning. A setting left at its default gets neither. The rule of a
@@ -253,7 +253,7 @@ SUPPORT: dict[str, dict[Rule, str]] = {
         USED: "dnn final_dnn wide_regularization dense_regularization",
         _FOR_FINAL_DNN: "wide_output_dim",
         _warn(
-            "dense_regularization is set, and wins.",
+            "dense_regularization is set, and takes precedence.",
             lambda scope, setting: (
                 _built_in(scope, setting) and setting.message.HasField("dense_regularization")
             ),
@@ -385,7 +385,7 @@ SUPPORT: dict[str, dict[Rule, str]] = {
             Duty.EXPORTS,
         ): "best_exporter_metric metric_bigger",
         _refuse(
-            "Training would go on past the point where EasyRec stops. Remove it, and set "
+            "Training would continue past the point where EasyRec stops. Remove it, and set "
             'exporter_type: "best" to export only models that improve.',
             _training,
         ): "enable_early_stop",

@@ -28,9 +28,9 @@ def weight_problems(scope: Scope) -> Iterator[Problem]:
         for field in (label.field for label in labels):
             if field.user_define_fn and not numpy_equivalent(field.user_define_fn):
                 yield Problem(
-                    f"keep_negatives cannot tell which rows the user_define_fn of "
-                    f"{field.input_name!r} makes negative. Drop them with train_filter, and weigh "
-                    "the others up with weight_expression.",
+                    "keep_negatives cannot tell which rows the user_define_fn of "
+                    f"{field.input_name!r} makes negative. Drop them with train_filter, and "
+                    "upweight the others with weight_expression.",
                     path,
                 )
     is_regression = config.model_config.loss_type in (LossType.L2_LOSS, LossType.SIGMOID_L2_LOSS)
@@ -54,7 +54,7 @@ def bias_cautions(scope: Scope) -> Iterator[Problem]:
             )
         elif path.startswith("data_config.train_filter") and not is_weighted:
             yield Problem(
-                f"{reads}. Use keep_negatives, or make up for it with weight_expression.", path
+                f"{reads}. Use keep_negatives, or correct the bias with weight_expression.", path
             )
 
 

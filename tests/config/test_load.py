@@ -89,9 +89,8 @@ def test_of_two_settings_the_last_wins_as_in_easyrec_with_a_warning(caplog):
     )
     assert caplog.messages == [
         "line 2: data_config is set twice (line 1). The two are merged.",
-        "line 3: data_config.shuffle is set twice (line 2). The last value is taken.",
-        "line 5: eval_config.metrics_set[0].max_f1 takes the place of auc (line 4), which has no "
-        "effect.",
+        "line 3: data_config.shuffle is set twice (line 2). The last value is used.",
+        "line 5: eval_config.metrics_set[0].max_f1 replaces auc (line 4), which has no effect.",
     ]
 
 
@@ -113,7 +112,7 @@ def test_of_two_settings_the_last_wins_as_in_easyrec_with_a_warning(caplog):
         ("model_dir {}", "not a block"),
         ("data_config: 3", "needs a block"),
         ("data_config {", "never closed"),
-        ("}", "closes nothing"),
+        ("}", "has no opening bracket"),
         ("data_config { label_dim: [1 2] }", "needs ','"),
         ('data_config { batch_size: "8" }', "write 8 without quotes"),
         ("data_config { batch_size: 1.5 }", "whole number"),

@@ -269,7 +269,7 @@ def test_an_optimizer_goes_on_as_if_it_had_never_stopped(configure, tmp_path, ma
 def test_weights_that_changed_in_the_backward_pass_are_not_saved_before_the_step(configure):
     config, model = configure(), Counter()
     with (
-        pytest.raises(TrainingError, match="no position fits"),
+        pytest.raises(TrainingError, match="match no read position"),
         Training(config, model, in_backward(model)) as training,
     ):
         model(next(training.batches()))[0].backward()

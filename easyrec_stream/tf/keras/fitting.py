@@ -15,13 +15,13 @@ _REFUSED = {
     "batch_size": "Set data_config.batch_size.",
     "sample_weight": "Set data_config.sample_weight.",
     "class_weight": "Return a weight for each row from prepare=, after the inputs and targets.",
-    "validation_split": "Give validation_data.",
+    "validation_split": "Pass validation_data instead.",
 }
 
 
 def check_arguments(arguments: Mapping[str, Any]) -> None:
     if name := min(arguments.keys() & _REFUSED, default=None):
-        raise TrainingError(f"fit takes no {name} here. {_REFUSED[name]}")
+        raise TrainingError(f"Training.fit does not accept {name}. {_REFUSED[name]}")
     for callback in arguments.get("callbacks") or ():
         if isinstance(callback, keras.callbacks.BackupAndRestore):
             raise TrainingError(
@@ -62,14 +62,14 @@ class StepCounter:
 
 
 class StepCallback(keras.callbacks.Callback):
-    """`wait(batches)` says how many of them are ready, which is fewer only at the end.
+    """`wait(batches)` returns how many of those are ready, which is fewer only at the end.
 
-    `settle()` follows any training, and says whether to stop.
+    `count()` records the steps that were taken, and returns whether to stop.
     """
 
-    def __init__(self, wait: Callable[[int], int], settle: Callable[[], bool]) -> None:
+    def __init__(self, wait: Callable[[int], int], count: Callable[[], bool]) -> None:
         super().__init__()
-        self._wait, self._settle = wait, settle
+        self._wait, self._count = wait, count
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._usual = int(self.model.steps_per_execution)
@@ -80,7 +80,7 @@ class StepCallback(keras.callbacks.Callback):
         self._set_execution(max(ready, 1))
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        if self._settle():
+        if self._count():
             self.model.stop_training = True
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
@@ -90,7 +90,7 @@ class StepCallback(keras.callbacks.Callback):
         self._set_execution(self._usual)
 
     def _set_execution(self, steps: int) -> None:
-        """Keras 2 meets the end of its input with an error, which may cut the step before short."""
+        """Keras 2 raises at the end of its input, which may interrupt the step before."""
         setting = self.model.steps_per_execution
         if isinstance(setting, tf.Variable) and int(setting) != steps:
             setting.assign(steps)

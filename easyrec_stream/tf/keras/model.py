@@ -43,7 +43,7 @@ def keras_observers(
 class KerasModel(TensorFlowModel):
     @contextlib.contextmanager
     def spare(self) -> Iterator[TensorFlowModel]:
-        # Not every Keras model can be cloned, so it lends itself and gets its weights back.
+        # Not every Keras model can be cloned, so this one is used, and restored afterwards.
         values = [(variable, variable.numpy()) for variable in self._network.variables.values()]
         try:
             yield self
@@ -52,7 +52,7 @@ class KerasModel(TensorFlowModel):
                 variable.assign(value)
 
     def export(self, folder: str, checkpoint: Checkpoint) -> dict[str, Any]:
-        # The user's code, or a step that was cut short, may have changed the weights since.
+        # The user's code, or an interrupted step, may have changed the weights since.
         with self.spare():
             self.load(checkpoint)
             return super().export(folder, checkpoint)

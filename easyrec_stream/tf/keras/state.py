@@ -70,7 +70,8 @@ class KerasState:
             saved.restore(slots, "optimizer/")
         else:
             log.warning(
-                "The optimizer has changed since %s, so its state starts anew.", saved.checkpoint
+                "The optimizer has changed since %s, so its state is reinitialized.",
+                saved.checkpoint,
             )
 
     def variables(self) -> dict[str, tf.Variable]:

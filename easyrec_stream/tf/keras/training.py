@@ -80,7 +80,7 @@ class Training:
         self._stack = contextlib.ExitStack()
         self._unusable: str | None = "Use Training in a with-statement."
         self._counter: StepCounter | None = None
-        #: The optimizers' counters when `batches` handed over a batch that is not settled yet.
+        #: The optimizers' counters when `batches` handed over a batch that is not counted yet.
         self._handed: list[Any] | None = None
 
     def __enter__(self) -> Self:
@@ -114,25 +114,25 @@ class Training:
                 if error is None and not self._unusable:
                     self.save()
         finally:
-            self._unusable = "This Training is closed. Make another to resume."
+            self._unusable = "This Training is closed. Create a new one to resume."
             self._counter = self._handed = None
 
     @property
     def step(self) -> int:
         """How many batches the model has trained on, over all runs."""
-        self._settle()
+        self._count_batch()
         return self._session.step
 
     @property
     def finished(self) -> bool:
         """The input has ended, `num_steps` is reached, or the job was asked to stop."""
-        self._settle()
+        self._count_batch()
         return bool(self._session.reason_to_stop()) or self._prefetcher.exhausted
 
     def fit(self, **arguments: Any) -> Any:
         """Calls `model.fit(batches, **arguments)` from the first batch that is not trained on."""
         check_arguments(arguments)
-        self._settle()
+        self._count_batch()
         history = keras.callbacks.History()
         self._handed = None
         # Keras fails on an empty dataset.
@@ -149,7 +149,7 @@ class Training:
                     history = self._model.fit(self._dataset(), **{"shuffle": False} | arguments)
             except BaseException:
                 self._unusable = (
-                    "fit was cut short, so the weights may hold part of a step. Make another "
+                    "fit was interrupted, so the weights may hold part of a step. Create a new "
                     "Training to resume from the last checkpoint."
                 )
                 raise
@@ -158,7 +158,7 @@ class Training:
 
     def batches(self) -> Iterator[Any]:
         """Yields (features, labels). A batch is trained on once an optimizer has taken a step."""
-        self._settle()
+        self._count_batch()
         self._handed = None
         while self._loop.wait(1):
             step = self._session.step
@@ -167,19 +167,19 @@ class Training:
             yield element
             if self.step == step:
                 raise TrainingError(
-                    "Another batch was asked for, but the optimizer has taken no step on the "
-                    "last. Pass Training the optimizer that you use, and do not read ahead. To "
-                    "skip rows use data_config.filter; to accumulate gradients, the optimizer's "
-                    "gradient_accumulation_steps."
+                    "The loop asked for another batch, but the optimizer has taken no step on the "
+                    "previous one. Pass Training the optimizer that you use, and do not read "
+                    "ahead. To skip rows use data_config.filter. To accumulate gradients, use the "
+                    "optimizer's gradient_accumulation_steps."
                 )
         self._end_pass()
 
     def save(self) -> str:
         """Saves a checkpoint now, between two steps, and returns its prefix."""
-        self._settle()
+        self._count_batch()
         return self._session.saver.save().prefix
 
-    def _settle(self) -> None:
+    def _count_batch(self) -> None:
         """Moves the position past the batch of the user's loop, if that is trained on by now."""
         if self._unusable:
             raise TrainingError(self._unusable)
@@ -198,7 +198,7 @@ class Training:
         return not self._loop.wait(1, once=True)
 
     def _ready(self) -> int:
-        """How many batches are at hand, up to `num_steps`."""
+        """How many batches are ready, up to `num_steps`."""
         ready, limit = self._prefetcher.ready, self._config.train_config.num_steps
         return min(ready, limit - self._session.step) if limit else ready
 
@@ -231,7 +231,7 @@ class Training:
         return features, targets, tf.cast(weights, tf.float32)
 
     def _dataset(self) -> tf.data.Dataset:
-        """Each iterator starts at the first untrained batch, and ends with those at hand."""
+        """Each iterator starts at the first untrained batch, and ends with those that are ready."""
         prefetcher = self._prefetcher
 
         def ready_batches() -> Iterator[Any]:
@@ -241,7 +241,7 @@ class Training:
                 number += 1
 
         options = tf.data.Options()
-        # Nothing may draw ahead of the step, or it would find no batch at hand, and end the epoch.
+        # Nothing may draw ahead of the step, or it would find no batch ready, and end the epoch.
         options.autotune.enabled = False
         options.experimental_optimization.apply_default_optimizations = False
         options.experimental_optimization.inject_prefetch = False

@@ -13,7 +13,7 @@ from easyrec_stream.tf.keras_compat import tf_variable
 from easyrec_stream.tf.models.block import Block, CallContext
 from easyrec_stream.validation.model import ACTIVATIONS
 
-_LEARNT = ("dice", "prelu")
+_TRAINABLE = ("dice", "prelu")
 _AVERAGED_BATCHES = 100.0
 _EPSILON = 1e-3
 
@@ -66,12 +66,14 @@ class Activation(Block):
     def __init__(self, scope: Sequence[str], name: str, width: int) -> None:
         super().__init__(scope)
         kind = name.lower() or "linear"
-        self.alpha = self.weight("alpha", [width], "zeros") if kind in _LEARNT else None
+        self.alpha = self.weight("alpha", [width], "zeros") if kind in _TRAINABLE else None
         self.norm = BatchNorm([*scope, "bn"], width, affine=False) if kind == "dice" else None
         if kind not in ACTIVATIONS:
             self._function = load_function(name, "activation")
         else:
-            self._function = tf.identity if kind in (*_LEARNT, "linear") else getattr(tf.nn, kind)
+            self._function = (
+                tf.identity if kind in (*_TRAINABLE, "linear") else getattr(tf.nn, kind)
+            )
 
     def forward(self, values: tf.Tensor, context: CallContext) -> tf.Tensor:
         if self.alpha is None:

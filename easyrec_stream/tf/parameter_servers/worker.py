@@ -70,7 +70,7 @@ class Worker:
 
 
 class _NoSaver:
-    """The Estimator insists on a saver, and would restore with it."""
+    """A saver that does nothing. The Estimator requires one, and would restore with it."""
 
     def __init__(self, worker: Worker) -> None:
         self._worker = worker

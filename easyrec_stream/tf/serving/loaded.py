@@ -56,7 +56,7 @@ class LoadedSavedModel:
     def changes_to(
         self, variables: Mapping[str, tf.Variable], rows: Mapping[str, np.ndarray]
     ) -> dict[str, WeightChange] | None:
-        """What makes it equal to `variables`, or None if a delta cannot say that.
+        """The changes that make it equal to `variables`, or None if no delta can hold them.
 
         Of the tables in `rows`, only those rows can differ.
         """

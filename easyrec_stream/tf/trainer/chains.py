@@ -87,7 +87,7 @@ class ChainWriter:
         if not changed or link_bytes >= whole_bytes or len(chain.bases) > MAX_LINKS:
             return None
         if missing := self._files - set(storage.list_folder(self._config.model_dir)):
-            log.warning("%s has gone from model_dir, so this checkpoint is whole.", min(missing))
+            log.warning("%s is missing from model_dir, so all weights are saved.", min(missing))
             return None
         return Chain(chain.bases, link_bytes)
 

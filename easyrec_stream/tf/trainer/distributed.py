@@ -1,4 +1,4 @@
-"""A group of synchronous workers, joined by TensorFlow's MultiWorkerMirroredStrategy."""
+"""The workers that take each step together: one alone, or several synchronous ones."""
 
 import json
 import logging
@@ -16,18 +16,40 @@ from easyrec_stream.run.cluster import Task
 from easyrec_stream.run.loop import Vote
 from easyrec_stream.run.loopback import keep_on_loopback
 from easyrec_stream.tf.trainer.exchange import Contribution, JointStep
-from easyrec_stream.tf.trainer.step import Learner
-from easyrec_stream.tf.trainer.worker_group import WorkerGroup
+from easyrec_stream.tf.trainer.step import Learner, Step
 from easyrec_stream.tf.weights import op_message
 
 log = logging.getLogger(__name__)
 
-# Far from the keys that the strategy hands out.
+# Large enough not to collide with the keys that the strategy assigns.
 _GROUP_KEY = 1 << 20
 
 
+class WorkerGroup:
+    """A group of one. In a larger group, every worker makes the same calls in the same order."""
+
+    def prepare(self, learner: Learner) -> None:
+        """Traces the step."""
+        # Clipping needs the tables' gradients before any update, which the joint step waits for.
+        needs_joint_step = learner.feed.tables and learner.optimizers.clips
+        self._step = JointStep(learner).alone if needs_joint_step else Step(learner)
+
+    def all_gather(self, value: Any) -> list[Any]:
+        """Every worker's value, which must be JSON, in order."""
+        return [value]
+
+    def turn(
+        self, step: int, prepared: Sequence[Any] | None, vote: Vote, repeated: Bools | None = None
+    ) -> tuple[Scores | None, Vote]:
+        """Takes a step if any worker has rows, and joins the votes.
+
+        `repeated` is that of this worker's batch, for scores that hold other workers' rows too.
+        """
+        return None if prepared is None else self._step(step, prepared), vote
+
+
 class Workers(WorkerGroup):
-    """Make it before TensorFlow has run any op. It waits until all workers are up."""
+    """Create it before TensorFlow has run any op. It waits until all workers are up."""
 
     def __init__(self, task: Task) -> None:
         self.index, self.count = task.index, task.worker_count
@@ -113,7 +135,7 @@ class Workers(WorkerGroup):
 
     def _add(self, vector: np.ndarray) -> np.ndarray:
         # The strategy's own all-reduce takes a new instance key at each call, and TensorFlow keeps
-        # about 1 kB for each key for ever. A key can be used again only with the same shape, so
+        # about 1 kB for each key forever. A key can be used again only with the same shape, so
         # vectors are padded to one of eight sizes in each power of two.
         padding = -len(vector) % (1 << max(len(vector).bit_length() - 4, 0))
         kind = vector.dtype.name, len(vector) + padding

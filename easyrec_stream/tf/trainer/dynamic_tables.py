@@ -168,7 +168,9 @@ class _DynamicTable:
             last_steps.variable.assign(np.full_like(known, step))
             self.totals.assign([[len(rows), 0, 0]])
         else:
-            log.warning("The dynamic table %r starts without any id.", self.name)
+            log.warning(
+                "No ids can be carried over, so the dynamic table %r starts empty.", self.name
+            )
             origin, known = None, keys.variable.numpy()
         keys.variable.assign(known)
         links.variable.assign(links_of(known))

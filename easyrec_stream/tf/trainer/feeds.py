@@ -195,6 +195,6 @@ def choose_feed(
     try:
         return FusedFeed(config, network, optimizers)
     except _CannotFuseError as cause:
-        feed = plain_feed(f"the model cannot take the fused step, because {cause}")
-        log.warning("The model takes the slower, plain step, because %s.", cause)
+        feed = plain_feed(f"the model cannot use the fused step, because {cause}")
+        log.warning("Training uses the slower, plain step, because %s.", cause)
         return feed

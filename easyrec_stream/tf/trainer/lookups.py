@@ -24,7 +24,7 @@ from easyrec_stream.tf.models.sequences import max_steps
 #: The combiners that the core applies, in the order of its enum.
 COMBINERS = ("sum", "mean", "sqrtn")
 #: A projection of more numbers is faster as a matrix product.
-_MOST_PROJECTED = 4
+_MAX_PROJECTED = 4
 
 #: (ids, offsets, weights, combiner, matrix, first column), as `core.pool_rows` takes it.
 Lookup = tuple[Any, ...]
@@ -145,7 +145,7 @@ class LookupPlan:
         if not self._is_encoded(column):
             return False
         count = self._encoding.widths.get(column.feature.name)
-        return count is None or (count <= _MOST_PROJECTED and not column.combiner)
+        return count is None or (count <= _MAX_PROJECTED and not column.combiner)
 
     def _is_pooled(self, column: FeatureVector) -> bool:
         return self.is_in_core(column) and not column.combiner and column.pooling in COMBINERS
@@ -206,7 +206,7 @@ def _as_weighted_ids(numbers: np.ndarray) -> tuple[np.ndarray, ...]:
     return *_all_rows(*numbers.shape), numbers.reshape(-1)
 
 
-@functools.lru_cache(2 * _MOST_PROJECTED)
+@functools.lru_cache(2 * _MAX_PROJECTED)
 def _all_rows(rows: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     return np.tile(np.arange(count), rows), np.arange(rows + 1) * count
 

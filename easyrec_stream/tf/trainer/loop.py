@@ -14,9 +14,8 @@ from easyrec_stream.run.loop import TrainingLoop, Vote
 from easyrec_stream.run.loopback import await_local_workers
 from easyrec_stream.run.prefetch import Prefetched
 from easyrec_stream.run.session import Session
-from easyrec_stream.tf.trainer.distributed import Workers
+from easyrec_stream.tf.trainer.distributed import WorkerGroup, Workers
 from easyrec_stream.tf.trainer.state import TrainerState
-from easyrec_stream.tf.trainer.worker_group import WorkerGroup
 from easyrec_stream.tf.weights import diverged, op_message
 
 log = logging.getLogger(__name__)
@@ -34,7 +33,7 @@ class TrainerLoop(TrainingLoop[Scores]):
             await_local_workers(task, session.stopper)
             with session.stopper.suspended():
                 self._group = Workers(task)
-        # Workers exchange gradients in the form of their step, so all must take the same.
+        # Workers exchange gradients in the form of their step, so all must use the same kind.
         self._state = TrainerState(session.config, not any(self._group.all_gather(has_gpu)))
         self._compared_step: int | None = None
         session.all_gather, session.metrics = self._group.all_gather, self._state.metrics
@@ -89,9 +88,9 @@ class TrainerLoop(TrainingLoop[Scores]):
         session.saver.finish()
         if session.is_chief:
             log.warning(
-                "The workers' copies of the model differed at step %d, in %s. All go on from the "
-                "chief's, which was saved. On GPUs rounding does that; otherwise look for a "
-                "variable that changes outside the training step.",
+                "The workers' copies of the model differed at step %d, in %s. All continue from "
+                "the chief's copy, which was saved. On GPUs, rounding can cause this. Otherwise "
+                "look for a variable that changes outside the training step.",
                 session.step,
                 first_few(differing),
             )

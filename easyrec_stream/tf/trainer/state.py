@@ -50,13 +50,13 @@ class TrainerState:
     def resume(self, checkpoint: Checkpoint) -> int:
         saved = SavedWeights(checkpoint)
         self.network.restore(saved)
-        step = self._go_on(saved, {name: Move(name) for name in self.network.variables})
+        step = self._restore_rest(saved, {name: Move(name) for name in self.network.variables})
         self._chain.resume(saved, self._values())
         return step
 
     def migrate(self, comparison: Comparison) -> int:
         saved = SavedWeights(comparison.checkpoint)
-        return self._go_on(saved, self._carry_over(saved, comparison, fine_tuning=False))
+        return self._restore_rest(saved, self._carry_over(saved, comparison, fine_tuning=False))
 
     def fine_tune(self, comparison: Comparison) -> None:
         """Takes what the two models share, with its optimizer state."""
@@ -71,7 +71,7 @@ class TrainerState:
             dynamic.carry_over(saved, moves, comparison.old)
         return moves
 
-    def _go_on(self, saved: SavedWeights, moves: dict[str, Move]) -> int:
+    def _restore_rest(self, saved: SavedWeights, moves: dict[str, Move]) -> int:
         """Restores all but the network, and returns the step."""
         self._restore_optimizers(saved, moves)
         arrays = self._arrays()
@@ -79,7 +79,7 @@ class TrainerState:
             for name, array in arrays.items():
                 array[...] = saved.read(name)
         else:
-            log.warning("The labels or the loss have changed, so the metrics start anew.")
+            log.warning("The labels or the loss have changed, so the metrics are reinitialized.")
         return saved.step
 
     def _restore_optimizers(self, saved: SavedWeights, moves: dict[str, Move]) -> None:
@@ -100,7 +100,7 @@ class TrainerState:
             dynamic.after_restore()
         if fresh:
             log.warning(
-                "The optimizer has changed since %s, so this state starts anew: %s.",
+                "The optimizer has changed since %s, so this state is reinitialized: %s.",
                 saved.checkpoint,
                 first_few(fresh),
             )

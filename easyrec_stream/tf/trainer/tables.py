@@ -103,8 +103,8 @@ class FusedTables:
         self._all = self._trained = self._slots = ()
         if not is_intact:
             raise TrainingError(
-                "An embedding table was used outside the training step, and has missed updates "
-                "since, so it was not saved. Set train_config.fused_step to false."
+                "An embedding table was used outside the training step, and has not been updated "
+                "since, so no checkpoint was saved. Set train_config.fused_step to false."
             )
 
     def array(self, variable: tf.Variable) -> np.ndarray:

@@ -308,7 +308,7 @@ def test_a_wrong_address_is_not_taken_for_an_unknown_id(broker, topic, registry)
         (AVRO, "needs kafka_train_input.schema_registry or schema_files"),
         ('schema_registry: "http://127.0.0.1:1"', "needs value_format: CONFLUENT_AVRO or"),
         (f'{AVRO} schema_registry: "127.0.0.1:1"', "must begin with http"),
-        (f'{AVRO} schema_registry: "http://me:s3same@127.0.0.1:1"', "holds a login"),
+        (f'{AVRO} schema_registry: "http://me:s3same@127.0.0.1:1"', "a user name or password"),
         (f'{AVRO} schema_files: "a.avsc"', "must begin with the schema's id"),
         (f'{AVRO} schema_files: ["1=a", "01=b"]', "repeats the id"),
         (f'{AVRO} schema_files: "1=absent.avsc"', "absent.avsc.* No such file"),

@@ -130,12 +130,12 @@ def test_a_damaged_manifest_is_named(snapshot, harm, message):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ("snapshot { order: SORTED }", "must be SORTED with a sort_field"),
+        ("snapshot { order: SORTED }", "cannot be SORTED without one"),
         (SORTED.replace("price", "prize"), "no column 'prize'. Did you mean 'price'"),
         (f"{SORTED} shuffle: true", "contradicts shuffle: true"),
-        ('snapshot { path: "x" }', "SnapshotInput reads train_input_path"),
+        ('snapshot { path: "x" }', "SnapshotInput only reads one"),
         ("snapshot { eval_folds: 0 }", "has no split 'default'"),
-        ("snapshot { eval_folds: 0 train_folds: 0 }", "which is trained on too"),
+        ("snapshot { eval_folds: 0 train_folds: 0 }", "which is also in train_folds"),
         (f"{GLOBAL} input_type: ParquetInput", "needs input_type: SnapshotInput"),
     ],
 )

@@ -216,7 +216,7 @@ def test_after_a_failed_fit_nothing_is_saved(job, tmp_path):
     with Training(job(), compiled(run_eagerly=True)) as training:
         with pytest.raises(ZeroDivisionError):
             training.fit(steps_per_epoch=1, callbacks=[crash], verbose=0)
-        with pytest.raises(TrainingError, match="cut short"):
+        with pytest.raises(TrainingError, match="fit was interrupted"):
             training.save()
     assert read_status(str(tmp_path))["step"] == 0
 

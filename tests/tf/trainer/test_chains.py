@@ -23,9 +23,9 @@ from easyrec_stream.run.session import Observer
 from easyrec_stream.tf import variables
 from easyrec_stream.tf.serving.model import TensorFlowModel
 from easyrec_stream.tf.trainer import chains
+from easyrec_stream.tf.trainer.distributed import WorkerGroup
 from easyrec_stream.tf.trainer.exchange import Contribution, JointStep
 from easyrec_stream.tf.trainer.state import TrainerState
-from easyrec_stream.tf.trainer.worker_group import WorkerGroup
 from easyrec_stream.tf.weights import SavedWeights
 from tests.support.features import make_table
 from tests.support.google_storage import google_key_file, google_storage  # noqa: F401
@@ -170,7 +170,7 @@ def test_chains_are_bounded_and_pruned_whole(tmp_path, monkeypatch, log):
 
     data_file(job.publisher.latest).unlink()
     assert not job.save_after([1, 2]).bases()
-    assert "model.ckpt-12.data-00000-of-00001 has gone" in log.text
+    assert "model.ckpt-12.data-00000-of-00001 is missing" in log.text
 
 
 @pytest.mark.parametrize(

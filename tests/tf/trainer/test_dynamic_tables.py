@@ -22,9 +22,9 @@ from easyrec_stream.monitor.report import write_report
 from easyrec_stream.run.status import read_status
 from easyrec_stream.serving import Follower
 from easyrec_stream.tf.network import Network
+from easyrec_stream.tf.trainer.distributed import WorkerGroup
 from easyrec_stream.tf.trainer.state import TrainerState
 from easyrec_stream.tf.trainer.step import Learner
-from easyrec_stream.tf.trainer.worker_group import WorkerGroup
 from easyrec_stream.tf.weights import SavedWeights
 from easyrec_stream.training.models import FeatureGroups
 from tests.support.changing import NAMES, changed, write_data
