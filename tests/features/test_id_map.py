@@ -73,7 +73,7 @@ def test_at_its_capacity_the_stalest_go_but_never_one_of_this_step():
 
 
 def test_the_counts_of_ids_that_are_never_admitted_are_bounded(monkeypatch):
-    monkeypatch.setattr(id_map, "_LEAST_COUNTED", 50)
+    monkeypatch.setattr(id_map, "_MIN_COUNTED", 50)
     table = admission(filter_freq=9, max_capacity=10)
     for step in range(9):
         table.observe(np.array([7, *range(100 + step * 30, 130 + step * 30)]), step)
