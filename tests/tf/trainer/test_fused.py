@@ -7,9 +7,9 @@ from google.protobuf import text_format
 
 from easyrec_stream.errors import ConfigError, TrainingError
 from easyrec_stream.run.loop import Vote
+from easyrec_stream.tf.trainer.distributed import WorkerGroup
 from easyrec_stream.tf.trainer.exchange import Contribution, JointStep
 from easyrec_stream.tf.trainer.step import Learner, Step
-from easyrec_stream.tf.trainer.worker_group import WorkerGroup
 from easyrec_stream.training.models import FeatureGroups
 from tests.support.features import every_kind, make_config, make_table, parse_table
 
