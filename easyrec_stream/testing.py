@@ -34,10 +34,10 @@ def check_contract(
         seen += ids
         repeated = Counter(seen) - expected
         if repeated:
-            raise AssertionError(f"After resuming, these rows came too often: {_some(repeated)}.")
+            raise AssertionError(f"After resuming, these rows were repeated: {_some(repeated)}.")
         trained = offset.counts.trained
         if trained != len(seen):
-            raise AssertionError(f"The offset counts {trained} rows, but {len(seen)} came.")
+            raise AssertionError(f"The offset counts {trained} rows, but {len(seen)} were read.")
         if not ids:
             break
     _compare(seen, expected, "resuming after each batch")
@@ -61,7 +61,7 @@ def _round(
 def _compare(seen: list[Any], expected: Counter[Any], how: str) -> None:
     lost, extra = expected - Counter(seen), Counter(seen) - expected
     if lost or extra:
-        raise AssertionError(f"When {how}, lost: {_some(lost)}; too often: {_some(extra)}.")
+        raise AssertionError(f"When {how}, lost: {_some(lost)}; repeated: {_some(extra)}.")
 
 
 def _some(ids: Counter[Any]) -> str:

@@ -78,7 +78,7 @@ class Checkpoint:
 
     @classmethod
     def at(cls, path: str | os.PathLike[str]) -> "Checkpoint":
-        """The one that a user means by a prefix, by one of its files or by a model_dir."""
+        """The checkpoint that a user names by its prefix, by one of its files or by a model_dir."""
         given = cls(os.fspath(path).rstrip("/") or os.fspath(path))
         # Not `exists`, because a user's own `model.pt` may lie beside the folder `model`.
         if given.has_offset() or IndexedFiles(given.prefix).exists():
@@ -165,7 +165,7 @@ class Checkpoint:
             storage.remove(file)
 
     def bases(self) -> list["Checkpoint"]:
-        """Those whose weights it needs too: a whole one, then the links of changed rows after it.
+        """The checkpoints that it builds on: a whole one, then those of changed rows after it.
 
         Empty if it is whole itself, or if its list of them is unreadable, which `damage` reports.
         """
@@ -190,7 +190,7 @@ class Checkpoint:
     def _damaged_base(
         self, checksums: bool, intact: Container["Checkpoint"] = ()
     ) -> tuple["Checkpoint | None", str | None]:
-        """The first one, and what is wrong with it."""
+        """The first damaged base, and what is wrong with it."""
         for base, digest in self._base_digests().items():
             if base in intact:
                 continue
@@ -247,8 +247,8 @@ class Checkpoint:
         if (text := storage.read_bytes(self.offset_path)) is None:
             raise PositionError(
                 f"{self.offset_path} does not exist, so it is unknown what that checkpoint has "
-                "trained on. Check the path. To go on from the start that the config gives, create "
-                "that file with {} in it."
+                "trained on. Check the path. To start reading where the config says, create that "
+                "file with {} in it."
             )
         offset = Offset.parse(text, self.offset_path)
         # An empty offset asks for the config's start, whatever the weights.
@@ -281,7 +281,7 @@ class Checkpoint:
 
     def summary(self) -> dict[str, Any]:
         """The time, the number of workers and the metrics at the save. Empty if none was saved."""
-        advice = "It holds only figures for display, so you can delete it."
+        advice = "It holds only metrics for display, so you can delete it."
         path = f"{self.prefix}.json"
         return storage.read_document(path, _SUMMARY_VERSION, TrainingError, advice, dict) or {}
 
@@ -325,5 +325,5 @@ class Checkpoint:
             return same_offset
         same_weights = seal.covers_weights()
         if not (same_offset or same_weights):
-            log.warning("Another program has replaced %s, so its position is taken on trust.", self)
+            log.warning("Another program has replaced %s, so its position is not verified.", self)
         return same_offset == same_weights

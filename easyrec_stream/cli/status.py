@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
         raise ConfigError(f"--max_{min(limits)} is a limit for --check. Add that flag.")
     status = read_status(args.model_dir)
     model_dir = os.path.dirname(status["checkpoint"]) or "."
-    live = _optional("Live figures are", read_live, model_dir) or []
+    live = _optional("Live metrics are", read_live, model_dir) or []
     job = job_state(model_dir, live)._asdict() | _figures(model_dir, status, live)
     alarms = _alarms(job, limits) if args.check else []
     if args.json:
@@ -125,7 +125,7 @@ def _optional(what: str, read: Callable[[str], Any], model_dir: str) -> Any:
     try:
         return read(model_dir)
     except (StreamError, OSError) as error:
-        log.warning("%s left out: %s", what, error)
+        log.warning("%s not shown: %s", what, error)
         return None
 
 

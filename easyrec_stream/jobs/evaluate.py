@@ -33,9 +33,8 @@ def describe(result: dict[str, Any]) -> str:
     lines = [f"Scored {result['checkpoint']} on {first}", *rest]
     for label, metrics in result["metrics_by_label"].items():
         lines += ["", f"For the label {label!r}:"]
-        width = max(map(len, metrics))
-        for name, value in metrics.items():
-            lines.append(f"  {name:<{width}}  {_figure(value)}")
+        totals = [[name, _figure(value)] for name, value in metrics.items()]
+        lines += [f"  {line}" for line in table(totals, left=(0, 1))]
         if "segments" in result:
             rows = [[result["by"], "rows", *metrics]]
             for segment in result["segments"]:

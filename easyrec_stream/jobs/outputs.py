@@ -50,7 +50,7 @@ def refuse_overwriting(
     if _is_within(real, letter_folder(config), re.compile(r"[^/]+\.(jsonl|retried)")):
         raise ConfigError(f"{output} holds the job's dead letters. Choose another {flag}.")
     if _is_within(real, config.model_dir, _MODEL_FILE):
-        raise ConfigError(f"{output} belongs to the model. Choose another {flag}.")
+        raise ConfigError(f"{output} is one of the model's own files. Choose another {flag}.")
 
 
 def last_config(model_dir: str) -> EasyRecConfig:

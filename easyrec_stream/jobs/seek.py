@@ -14,7 +14,7 @@ import numpy as np
 from easyrec_stream import storage
 from easyrec_stream.checkpoints import Checkpoint
 from easyrec_stream.config.times import format_time, parse_time
-from easyrec_stream.errors import ConfigError, DamageError, PositionError
+from easyrec_stream.errors import ConfigError, DamageError, PositionError, first_few
 from easyrec_stream.inputs.base import Input
 from easyrec_stream.inputs.snapshot.positions import continue_after_snapshot, topics_behind
 from easyrec_stream.positions.offsets import Offset
@@ -132,9 +132,9 @@ class _Mover:
                 back = []
         if back and not allow_repeats:
             raise PositionError(
-                f"That is before the position in shard {', '.join(back[:20])}, so rows would be "
-                "trained on twice. Choose a later time, go back with the weights too ('rollback'), "
-                "or pass --allow_repeats."
+                f"That is before the position in shard {first_few(back, 20, ', ')}, so rows would "
+                "be trained on twice. Choose a later time, use 'easyrec-stream rollback' to "
+                "restore earlier weights too, or pass --allow_repeats."
             )
 
         def moved(name: str) -> Position:
@@ -214,7 +214,7 @@ class _Mover:
             return end - sequence - int(((done >= sequence) & (done < end)).sum())
         rows = 0
 
-        def read_on() -> None:
+        def read_to_end() -> None:
             nonlocal rows, sequence
             for chunk in self._source.read(shard, sequence):
                 if chunk.damage:
@@ -232,7 +232,7 @@ class _Mover:
                 self._retrier.call(partial(time.sleep, 0 if len(every) else _IDLE_SECS))
 
         if sequence < end:
-            self._retrier.call(read_on)
+            self._retrier.call(read_to_end)
         return rows
 
 

@@ -41,8 +41,8 @@ def _unscaled(feature: Feature, values: pa.Array) -> str | None:
     fault = "far beyond min_val and max_val" if scale else "and is not scaled"
     return (
         f"runs from {numbers.min():g} to {numbers.max():g} in the sample, {fault}. Such large "
-        "numbers swamp the other features and blow up the loss. Give it boundaries, a min_val and "
-        'max_val that cover it, or normalizer_fn: "tf.math.log1p".'
+        "numbers drown out other features and make the loss diverge. Give it boundaries, a "
+        'min_val and max_val that cover it, or normalizer_fn: "tf.math.log1p".'
     )
 
 

@@ -11,7 +11,7 @@ from easyrec_stream.run.lock import LOCK_FILE
 
 #: A worker writes its metrics every 5 s, also while no rows come.
 STALLED_SECS = 60
-#: Steps go on while a checkpoint is written, so only its duration shows that the storage hangs.
+#: Steps continue while a checkpoint is written, so only its duration shows that the storage hangs.
 STALLED_WRITE_SECS = 600
 
 
@@ -42,14 +42,14 @@ def job_state(model_dir: str, workers: list[LiveMetrics]) -> JobState:
         return JobState("failed", chief["time_ms"], "its process was killed, or crashed")
     for worker in workers:
         if not worker["ending"] and _is_long_ago(worker["time_ms"]):
-            reason = "it has not reported: it hangs, is in a long save, or was killed"
+            reason = "it has stopped reporting: it is hung, is in a long save, or was killed"
             return JobState("stalled", worker["time_ms"], _of(worker, workers, reason))
         if not worker["ending"] and _is_long_ago(since := worker.get("stuck_since_ms")):
             reason = "its position is not advancing, though records wait or the source is failing"
             return JobState("stalled", since, _of(worker, workers, reason))
     since = chief.get("writing_since_ms")
     if since and chief["time_ms"] - since > STALLED_WRITE_SECS * 1000:
-        return JobState("stalled", since, "it is still writing a checkpoint, so its storage hangs")
+        return JobState("stalled", since, "it is still writing a checkpoint; check the storage")
     return JobState("running", chief.get("started_ms"), "")
 
 

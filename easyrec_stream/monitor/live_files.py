@@ -1,4 +1,4 @@
-"""Each worker's latest figures as a small file, which `status` reads."""
+"""Each worker's latest metrics as a small file, which `status` reads."""
 
 from easyrec_stream.monitor import formats
 from easyrec_stream.monitor.folders import monitor_folder, numbered, worker_files
@@ -13,7 +13,7 @@ def write_live(run_folder: str, live: LiveMetrics) -> None:
 
 
 def read_live(model_dir: str) -> list[LiveMetrics]:
-    """Each worker's last figures in the latest run that has any."""
+    """Each worker's last metrics in the latest run that has any."""
     for folder in reversed(numbered(monitor_folder(model_dir, "runs")).values()):
         if paths := worker_files(folder).values():
             return [_read(path) for path in paths]

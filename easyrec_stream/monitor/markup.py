@@ -11,12 +11,12 @@ class Markup(str):
 
 def tag(name: str, /, *children: object, **attributes: object) -> Markup:
     """An element. The attribute `class_` is written as class, `text_anchor` as text-anchor."""
-    spelt = "".join(
+    settings = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{_escape(value)}"'
         for key, value in attributes.items()
     )
     inner = "".join(each if isinstance(each, Markup) else _escape(each) for each in children)
-    return Markup(f"<{name}{spelt}>{inner}</{name}>")
+    return Markup(f"<{name}{settings}>{inner}</{name}>")
 
 
 def _escape(value: object) -> str:

@@ -50,7 +50,7 @@ class Moments:
         return max(abs(self.min or 0.0), abs(self.max or 0.0))
 
     def add(self, values: Floats) -> Floats:
-        """Counts `values` in, and returns those that are finite."""
+        """Adds `values`, and returns those that are finite."""
         part = Moments(len(values))
         if not (finite := np.isfinite(values)).all():
             odd, values = values[~finite], values[finite]
@@ -130,7 +130,7 @@ class Numbers:
         numbers._sketch = kll_doubles_sketch.deserialize(from_text(entry["kll"]))
         figures = [moments.min, moments.max, moments.mean, moments.std] if moments.finite else []
         if numbers._sketch.n != moments.finite or not all(map(math.isfinite, figures)):  # type: ignore[arg-type]
-            raise ValueError("the figures do not match the sketch")
+            raise ValueError("the moments do not match the sketch")
         return numbers
 
 

@@ -127,7 +127,7 @@ class Monitor(Observer):
                     log.info("%s", Lines(live_lines(live)))
 
     def on_save(self, session: Session) -> None:
-        # A resumed run goes on from the figures of this step, not those of the announcement.
+        # Record them now: steps continue during the write, but a restart resumes from this step.
         with self._working():
             self._refresh(session)
             self._windows.take_copy()
@@ -235,7 +235,7 @@ class Monitor(Observer):
             self._faults += 1
             if self._is_due(action):
                 log.error(
-                    "Monitoring could not %s (%s: %s). Training and checkpoints go on.",
+                    "Monitoring could not %s (%s: %s). Training and checkpoints continue.",
                     action,
                     type(error).__name__,
                     error,

@@ -75,7 +75,7 @@ class Endpoint:
         for name, spec in WORKER_METRICS.items():
             yield _family(name, spec, [(worker, live[name])])
         for name, value in live["lifetime"].items():
-            spec = MetricSpec("", "Over all runs. It goes back to the checkpoint's after a crash")
+            spec = MetricSpec("", "Over all runs. A crash resets it to the checkpoint's value")
             yield _family(f"{name}_lifetime", spec, [(worker, value)])
         for event in EVENTS:
             # Worked out for each scrape, so that an age grows while a step hangs.

@@ -177,7 +177,8 @@ def _pairs(model_dir: str) -> Iterator[tuple[_Window, _Window, bool]]:
             # A restart can leave a window's folder empty.
             if paths := worker_files(folder).values():
                 windows = [*windows[:1], *windows[1:][-2:], (first, load_statistics(*paths))]
-                yield from [(windows[-2], windows[-1], True)] if len(windows) > 1 else []
+                if len(windows) > 1:
+                    yield windows[-2], windows[-1], True
         except MonitorError as error:
             log.warning("The report leaves out a window: %s", error)
     for window in windows[2:]:

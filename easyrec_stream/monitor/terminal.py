@@ -1,10 +1,11 @@
-"""Live figures as lines of text, and as a panel that stays below the log on a terminal."""
+"""Live metrics as lines of text, and as a panel that stays below the log on a terminal."""
 
 import contextlib
 import logging
 import os
 from typing import Any
 
+from easyrec_stream.errors import first_few
 from easyrec_stream.logs import PACKAGE, JsonFormatter, printable
 from easyrec_stream.monitor.live import SHARD_METRICS, LiveMetrics, lag_order, metric_values
 from easyrec_stream.monitor.text import duration, number, table
@@ -17,7 +18,7 @@ _NO_WRAP, _WRAP = "\x1b[?7l", "\x1b[?7h"
 
 
 def live_lines(live: LiveMetrics) -> list[str]:
-    """A worker's figures, and those of the shards that are furthest behind."""
+    """A worker's metrics, and those of the shards that are furthest behind."""
     parts = [
         f"worker {live['worker']}",
         f"{live['rows_per_sec']:,.0f} rows/s",
@@ -32,7 +33,7 @@ def live_lines(live: LiveMetrics) -> list[str]:
     notes = [f"and {len(shards) - _SHARDS} more shards"] if len(shards) > _SHARDS else []
     notes += describe_dropped(live, _REASONS)
     if live["drifted"]:
-        notes.append(f"drifted: {', '.join(live['drifted'][:_SHARDS])}")
+        notes.append(f"drifted: {first_few(live['drifted'], _SHARDS, ', ')}")
     if live["monitor_faults"]:
         notes.append(f"monitoring has failed {live['monitor_faults']:,} times; see the log")
     return ["  ".join(parts), *table([[*heading, "retries"], *rows]), *map(printable, notes)]

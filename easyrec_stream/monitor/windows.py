@@ -1,7 +1,7 @@
 """A worker's statistics for each window of trained rows, and the drift between them.
 
 A window is named by the count of rows that all workers had trained on when it began. The count is
-in the checkpoint, so workers agree on it, and a restart goes on with the window that was open.
+in the checkpoint, so workers agree on it, and a restart continues the window that was open.
 """
 
 import copy
@@ -83,7 +83,7 @@ class Windows:
             self._close()
 
     def take_copy(self) -> None:
-        """Has the next `save` write the open window as it is now, to go with a checkpoint."""
+        """Copies the open window for the next `save`, so that it matches the checkpoint."""
         self._summarise()
         self._copy = None
         if self._current.rows > self._saved_rows:

@@ -80,12 +80,12 @@ class BackfillSession(Session):
         """After the run: says what it has done, or raises if that is not the whole backfill."""
         if not (self.saver.saved and self.prefetcher and self.prefetcher.exhausted):
             raise TrainingError(
-                f"The backfill is not finished: {self.stop_reason}. Run the same command to go on."
+                f"The backfill is not finished: {self.stop_reason}. Run it again to continue."
             )
         counts = self.saver.saved[1].counts
         dropped = "; ".join(describe_dropped(counts.as_dict())) or "none was dropped"
         if not counts.trained:
-            advice = " The config's filters apply to it too; a flag can replace one."
+            advice = " The config's filters also apply to a backfill; override them with flags."
             raise TrainingError(
                 f"No row of {self._path} was trained on ({dropped}), so the backfill is not "
                 f"recorded.{advice if counts.filtered else ''}"

@@ -33,7 +33,7 @@ def carry_back(
     `later` has the checkpoints that are set aside, oldest first.
     """
     before = _positions(checkpoint)
-    # After a seek to another source, train itself asks where to go on.
+    # After a seek to another source, train itself asks where to start.
     offsets = [each for each in map(_positions, later) if _topics(each) & _topics(before)]
     if not offsets:
         return None
@@ -72,12 +72,12 @@ def carry_back(
 def _report(missing: list[str], rows: int, skip_missing: bool) -> Iterator[str]:
     named = first_few(missing, _MAX_NAMED)
     problem = (
-        f"{rows:,} rows that later checkpoints trained on cannot be read again. Gone: {named}."
+        f"{rows:,} rows that later checkpoints trained on cannot be read again. Missing: {named}."
     )
     if not skip_missing:
         raise PositionError(
-            f"{problem} Put back what you can, choose a later checkpoint, or pass --skip_missing "
-            "to go on without those rows."
+            f"{problem} Restore what you can, choose a later checkpoint, or pass --skip_missing "
+            "to continue without those rows."
         )
     yield f"{problem} Those rows are counted as skipped."
 

@@ -138,16 +138,16 @@ def has_weights_of(checkpoint: Checkpoint, name: str) -> bool:
 
 
 def later_versions(
-    export_dir: str, checkpoint: Checkpoint, given_up: Sequence[Checkpoint]
+    export_dir: str, checkpoint: Checkpoint, set_aside: Sequence[Checkpoint]
 ) -> list[str]:
     """The exports made after the checkpoint, and the later deltas of the other exports.
 
-    `given_up` lists the later checkpoints on disk.
+    `set_aside` lists the later checkpoints on disk.
     """
 
     def is_later(record: dict[str, Any]) -> bool:
         place = _place(record.get("checkpoint") or f"-{record['step']}")
-        others = (each for each in given_up if not has_weights_of(each, checkpoint.name))
+        others = (each for each in set_aside if not has_weights_of(each, checkpoint.name))
         return place > _place(checkpoint.name) or any(is_export_of(record, c) for c in others)
 
     found = []

@@ -62,7 +62,7 @@ class TrainingLoop(Generic[Work]):
         self.session.record_idle()
 
     def vote(self) -> Vote:
-        # In this order: the input may fail between the two looks, but it cannot recover.
+        # In this order: the input may fail between the two checks, but it cannot recover.
         has_ended = self._input_has_ended()
         if self._input_has_failed() or self.session.reason_to_stop():
             return Vote.STOP
@@ -100,7 +100,7 @@ class TrainingLoop(Generic[Work]):
         while True:
             # Workers' steps are the same, but their clocks differ, so a save by time is voted on.
             is_due = timer.due_by_step(session.step)
-            # While a slow store holds up a save, training goes on and the next save is put off,
+            # While a slow store holds up a save, training continues and the next save waits,
             # unless the config names the steps at which to save.
             may_start = timer.has_fixed_steps or not session.saver.is_saving
             if is_due and may_start and self.between_steps and self.may_save():

@@ -59,7 +59,7 @@ class Prefetcher:
 
     @property
     def ready(self) -> int:
-        """How many batches are at hand and not trained on."""
+        """How many batches are waiting and not trained on."""
         return len(self._waiting)
 
     @property
@@ -95,7 +95,7 @@ class Prefetcher:
             return trained
 
     def close(self) -> None:
-        """Ends the input. The batches at hand stay."""
+        """Ends the input. The waiting batches stay."""
         with self._changed:
             self._closed = True
             self._changed.notify_all()
@@ -161,7 +161,7 @@ class OnDemandPrefetcher(Prefetcher):
         return super().get(number)
 
     def restart(self) -> None:
-        """Iterates over the input anew. If that was moved, the batches at hand are dropped."""
+        """Iterates over the input again. After a seek, the waiting batches are dropped."""
         with self._changed:
             if self._waiting and self._waiting[-1][1].text != self.source.offset:
                 self.next += self.ready

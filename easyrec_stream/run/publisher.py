@@ -49,7 +49,7 @@ def check_model_dir(model_dir: str) -> None:
     """Raises unless a run could save its checkpoints there. Changes nothing."""
     if storage.local_path(model_dir) is not None and re.search(r"\[.*\]|\\", model_dir):
         raise TrainingError(
-            f"TensorFlow takes the brackets or backslashes in {model_dir} for a pattern, and "
+            f"TensorFlow treats the brackets or backslashes in {model_dir} as a pattern, and "
             "could not read a checkpoint back from there. Choose another model_dir."
         )
     if storage.is_folder(model_dir) and not Checkpoint.latest(model_dir):

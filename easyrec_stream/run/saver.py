@@ -156,7 +156,7 @@ class Saver:
         if not (save and writing):
             return
         if failure := writing.exception():
-            log.error("The last checkpoint was not saved either. %s", failure)
+            log.error("The checkpoint in progress could not be saved either. %s", failure)
         else:
             self.checkpoint = save.checkpoint
             log.info("Saved %s", save.checkpoint)

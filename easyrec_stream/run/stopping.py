@@ -33,7 +33,7 @@ class SignalExit(SystemExit):
 
 
 def end_by_signal(number: int) -> None:
-    """Lets a signal take the effect that was put off, so that an unfinished job cannot exit with 0.
+    """Acts on a signal that was deferred, so that an unfinished job cannot exit with 0.
 
     It raises and does not kill, so that `finally` blocks and exit handlers run. It returns only if
     the program has its own handler for the signal, and that returns.

@@ -131,8 +131,8 @@ def test_each_kind_of_column(init):
         "budget": "its numbers have units or thousands separators",
         "weight": "its numbers have units",
         "country": "it is the same",
-        "dwell": "it gives the label away, as alone it has an AUC of 1",
-        "paid": "it gives the label away, as it is set only in positive rows",
+        "dwell": "it leaks the label, as alone it has an AUC of 1",
+        "paid": "it leaks the label, as it is set only in positive rows",
     }.items():
         assert f"# Left out {name}: {why}" in text
     assert "dwell" in features_by_name(init("a.csv", "--keep=dwell")[0])

@@ -52,7 +52,9 @@ def test_a_later_file_that_is_still_there_is_read_again(name):
 
 def test_a_deleted_file_is_named_and_counted_only_on_request():
     Path("data/day-1.csv").unlink()
-    with pytest.raises(PositionError, match=r"^50 rows .*Gone: \S*/day-1\.csv\. .*--skip_missing"):
+    with pytest.raises(
+        PositionError, match=r"^50 rows .*Missing: \S*/day-1\.csv\. .*--skip_missing"
+    ):
         list(rollback("model", "5"))
     assert read_status("model")["step"] == 10
     list(rollback("model", "5", skip_missing=True))

@@ -81,7 +81,7 @@ def test_a_silent_job_is_stalled(config, model_dir, state, monkeypatch):
     with lock_model_dir(str(model_dir)), Job(config) as job:
         job.train(4).checkpoint()
         monkeypatch.setattr(job_state, "STALLED_SECS", -1)
-        assert state().startswith("stalled: it has not reported")
+        assert state().startswith("stalled: it has stopped reporting")
 
 
 @pytest.mark.parametrize(("secs", "exit_status"), [(500, 0), (700, 3)])

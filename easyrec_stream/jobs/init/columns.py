@@ -1,4 +1,4 @@
-"""Finds a source's format and the names of its columns, with no input fields to go by."""
+"""Finds a source's format and the names of its columns, without declared input fields."""
 
 import contextlib
 import copy
@@ -220,7 +220,7 @@ def _of_datahub(source: Source, label: str, timeout_secs: float) -> FoundColumns
         if joined := list(data.feature_fields) or [name for name in others if widths[name] > 2]:
             data.separator, data.feature_fields[:] = separator, joined
             source.unreadable = {
-                name: "only the label can stand beside feature_fields"
+                name: "with feature_fields, only the label may have a column of its own"
                 for name in layout.names
                 if name not in joined and loose(name) != loose(label)
             }

@@ -52,13 +52,13 @@ def infer(values: Values, label: Label, keep: bool) -> Column:
     )
     if not keep and column.feature and (sign := suspected_leak(values, label)):
         doubt = f"{sign}. Remove it if it is known only after the label"
-        log.warning("%s may give the label away: %s.", values.name, doubt)
+        log.warning("%s may leak the label: %s.", values.name, doubt)
         return column.unsure(doubt)
     return column
 
 
 def _scalar(values: Values, label: Label) -> Column:
-    """Decides whether numbers name things or measure them."""
+    """Decides whether a column of numbers holds ids or quantities."""
     numbers, kind = values.numbers, values.declared.kind
     if numbers is None or kind == "id":
         return _id(values)
@@ -147,7 +147,7 @@ def _weight_mark(items: Values) -> str:
 
 
 def _hashed(column: Column, ids: pa.Array, filled_share: float) -> Column:
-    """Adds a roomy table, so that few ids share a row."""
+    """Adds a `hash_bucket_size` that is large enough for few ids to collide."""
     codes = Values(column.name, ids).codes
     counts, late = np.bincount(codes), len(codes) // 10
     # Where many ids occur once, many more are still to come.
@@ -163,7 +163,7 @@ def _hashed(column: Column, ids: pa.Array, filled_share: float) -> Column:
 
 
 def _boundaries(numbers: np.ndarray) -> list[float]:
-    """Quantiles, which no outlier can spoil as it does a scale."""
+    """Quantiles, because an outlier would distort a min-max scale."""
     known = numbers[~np.isnan(numbers)]
     edges = np.unique(known)[1:]
     if len(edges) > _FEW_VALUES:

@@ -11,7 +11,7 @@ from easyrec_stream.jobs.init.values import CODE, ENTITY, Values
 from easyrec_stream.metrics.exact import Scored
 
 _LEAK_AUC = 0.98
-#: The fewest rows of each class from which a leak can be told.
+#: A leak can be detected only with this many rows of each class.
 _LEAK_ROWS = 10
 #: A pattern that chance gives less often than this is a leak, or a suspected one.
 _SURE, _SUSPECT = 1e-4, 0.02
@@ -59,7 +59,7 @@ def infer_label(column: Values) -> Label:
         )
     note = f"from {low:g} to {high:g}" if is_regression else f"{known.mean():.1%} positive"
     if low == high:
-        note = f"always {low:g} in the sample, so no column could be tried for giving it away"
+        note = f"always {low:g} in the sample, so no column could be tested for leaking it"
     if missing := len(numbers) - len(known):
         note += f"; {missing:,} are empty, and are rejected unless you give it a default_val"
     kind = "INT32" if column.is_whole and not is_regression else "FLOAT"
@@ -71,13 +71,13 @@ def why_left_out(column: Values, is_list: bool, label: Label) -> str | None:
     if not column.codes.any() and not column.declared.varies:
         return "it is the same in every sampled row" if len(column.filled) else "it is always empty"
     if why := _leak(column, label):
-        return f"it gives the label away, as {why}"
+        return f"it leaks the label, as {why}"
     if _is_time(column):
         return "it is a time, and later rows will have times that training never saw"
     if column.numbers is None and not column.declared.separator and (why := _unreadable(column)):
         return why
     if not is_list and _is_row_id(column):
-        return "it is a row id, with another value in each row"
+        return "it is a row id, with a different value in each row"
     return None
 
 
@@ -158,8 +158,8 @@ def _unreadable(column: Values) -> str | None:
         )
     if column.all(_FORMATTED) and column.share(_SURELY_FORMATTED):
         return (
-            "its numbers have units or thousands separators, which no field reads. Save them "
-            "without"
+            "its numbers have units or thousands separators, which cannot be parsed. Save them as "
+            "plain numbers"
         )
     # Whole numbers beside other text may be ids, but decimals are measurements.
     finite = pc.replace_substring_regex(column.text, _NOT_FINITE, "")

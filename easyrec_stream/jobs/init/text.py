@@ -35,8 +35,8 @@ def config_text(source: Source, label: Label, columns: list[Column], rows: int) 
     given.model_dir = given.model_dir or "model"
     given.ClearField("data_config")
     lines = [
-        f"# Inferred by 'easyrec-stream init' from the first {rows:,} rows. Read it through: only",
-        "# you know which columns exist at the time when a score is needed.",
+        f"# Inferred by 'easyrec-stream init' from the first {rows:,} rows. Review it: only",
+        "# you know which columns are available at serving time.",
         *_lines(given),
         "",
         "data_config {",
@@ -60,7 +60,7 @@ def _data_config(source: Source, label: Label, columns: list[Column]) -> Iterato
     yield from _lines(data)
     reads_files = not source.config.WhichOneof("train_path").startswith(("datahub", "kafka"))
     if reads_files and not (data.HasField("num_epochs") or data.follow_files):
-        yield "num_epochs: 1  # Without this line, files are repeated for ever."
+        yield "num_epochs: 1  # Without this line, files are repeated forever."
     if not data.HasField("batch_size"):
         yield "batch_size: 256"
     yield f"label_fields: {quoted(label.name)}  # {label.note}"
