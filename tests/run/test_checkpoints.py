@@ -239,5 +239,5 @@ def test_the_lock_dies_with_its_process(tmp_path):
 
 @pytest.mark.parametrize("name", ["rate[0.1]", "a\\b"])
 def test_a_folder_that_tensorflow_could_not_read_back_is_refused(tmp_path, name):
-    with pytest.raises(TrainingError, match="for a pattern"):
+    with pytest.raises(TrainingError, match="as a pattern"):
         publish(tmp_path / name, 1)
