@@ -60,7 +60,7 @@ def test_the_ways_to_move_a_position_by_hand(tmp_path, offsets, caplog):
         Checkpoint.at(prefix).offset()
     Path(f"{prefix}.index").write_text("saved by a user's own loop")
     assert Checkpoint.at(prefix).offset().text == '{"0": 5}'
-    assert "on trust" in caplog.text
+    assert "is not verified" in caplog.text
     Path(f"{prefix}.seal").write_text("[")
     with pytest.raises(PositionError, match="seal is damaged"):
         Checkpoint.at(prefix).offset()
