@@ -74,7 +74,7 @@ class Comparison:
             return
         changes = [printable(f"{each.what}: --migrate {each.action}.") for each in self.changes]
         lines = [
-            f"The config has changed what the weights of {self.checkpoint} mean:",
+            f"The config describes a different model from the one in {self.checkpoint}:",
             first_few(changes, _MAX_SHOWN, "\n  "),
             f"Undo that, or carry the weights over with 'easyrec-stream {command} --migrate' "
             "(in Python, migrate=True).",

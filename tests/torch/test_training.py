@@ -188,7 +188,7 @@ def test_a_changed_model_is_refused_until_it_is_migrated(configure):
     assert scheduler.get_last_lr() == [0.5**6]
 
     config.feature_configs[0].embedding_dim = 4
-    with pytest.raises(TrainingError, match="has changed what the weights"):
+    with pytest.raises(TrainingError, match="describes a different model"):
         train(config, *changed())
 
 

@@ -121,7 +121,7 @@ def test_a_changed_meaning_is_refused_before_anything_is_written(tmp_path, capfd
     assert (tmp_path / "model/pipeline.config").read_text() == recorded
     export = "export", "--pipeline_config_path=job.config", "--export_dir=export"
     assert easyrec(*export) == 1
-    assert "has changed what the weights" in capfd.readouterr().err
+    assert "describes a different model" in capfd.readouterr().err
     assert train(changed, "--log_format", "json", "--migrate") == 0
     assert easyrec(*export) == 0
 
