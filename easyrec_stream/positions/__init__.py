@@ -1,1 +1,1 @@
-"""Positions and offsets: which rows of each shard are done with, and their stored form."""
+"""Positions and offsets: which rows of each shard have been processed, and their stored form."""

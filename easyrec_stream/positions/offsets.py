@@ -17,7 +17,7 @@ from easyrec_stream.positions.compression import (
 from easyrec_stream.positions.position import VERSION, Counts, Position
 from easyrec_stream.rows.chunk import Start
 
-#: Where one shard goes on: our position, or one of EasyRec's forms, a cursor or a sequence.
+#: Where one shard resumes: our position, or one of EasyRec's forms, a cursor or a sequence.
 Saved: TypeAlias = Position | Start | int
 
 _MAX_BITMAP_ROWS = 1 << 26
@@ -25,7 +25,7 @@ _BITMAP_ROWS_PER_BYTE = 256
 
 
 class Offset(Mapping[str, Saved]):
-    """Where the read of each shard goes on, by shard id. It never changes.
+    """Where the read of each shard resumes, by shard id. It never changes.
 
     Its text and its positions are each computed from the other on first use, so passing an offset
     along costs nothing. An empty offset stands for the start that the config gives.
@@ -159,7 +159,7 @@ def _to_entry(at: Saved) -> object:
 
 
 def _later(one: Any, other: Any, shard: str) -> Any:
-    """Of two entries for a shard, the one that a read reaches by going on from the other."""
+    """Of two entries for a shard, the one that a read reaches by continuing from the other."""
     where = f"The offset, shard {shard!r}"
     a, b = _from_entry(one, where), _from_entry(other, where)
     if isinstance(a, Position) != isinstance(b, Position):

@@ -99,7 +99,7 @@ def ask(url: str, request: Callable[[Store], T]) -> T:
     store = _store_at(root, _settings.get(root, _settings[_OTHER_BUCKETS]))
     try:
         if store in _reachable:
-            return Retrier(store.max_outage_secs, threading.Event()).call(lambda: request(store))
+            return Retrier(store.max_outage_secs).call(lambda: request(store))
         result = request(store)
     except SourceError as error:
         if is_outage := restart_can_help(error):

@@ -28,9 +28,9 @@ class StoppedError(SourceError):
 
 
 class Retrier:
-    def __init__(self, max_outage_secs: float, stopped: threading.Event) -> None:
+    def __init__(self, max_outage_secs: float, stopped: threading.Event | None = None) -> None:
         self._max_outage_secs = max_outage_secs
-        self._stopped = stopped
+        self._stopped = stopped or threading.Event()
         self._random = random.Random()
         self._logged_at = -math.inf
 

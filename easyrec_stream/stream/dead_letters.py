@@ -94,8 +94,8 @@ class DeadLetters:
         with self._storing():
             earlier = self._sequences[shard]
             low, high = np.searchsorted(earlier, [sequences[0], sequences[-1] + 1])
-            met = np.isin(sequences, earlier[low:high])
-            found = self._rows[shard].intersection(zip(sequences[met], rows[met], strict=True))
+            known = np.isin(sequences, earlier[low:high])
+            found = self._rows[shard] & set(zip(sequences[known], rows[known], strict=True))
             places = {Place(*self._origin(shard), int(at), int(row)) for at, row in found}
             self._note(sorted(places - self._accepted), rejected=False)
 

@@ -87,7 +87,7 @@ class ReadAhead:
         has_room = self._bytes + in_flight < self._max_bytes
         wanted = has_room and self._rows < self._max_rows
         blocking = self._blocking()
-        # In a fixed order, chunks that wait for their turn can keep the buffer full for ever.
+        # In a fixed order, chunks that wait for their turn can keep the buffer full forever.
         # So idle shards are polled even then, one at a time.
         polling = not self._busy and (bool(self.interleave) or self._max_skew_ms is not None)
         chosen, wake_at = None, math.inf

@@ -219,7 +219,7 @@ class ShardFetch:
         if not self._context.skip_damaged:
             raise DamageError(
                 f"{damage} Replace it with an undamaged copy, or set data_config.on_damaged: "
-                "SKIP to go on without them."
+                "SKIP to continue without them."
             )
         log.warning("%s Skipping them, because on_damaged is SKIP.", damage)
         self._any_start = False

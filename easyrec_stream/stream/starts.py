@@ -50,8 +50,8 @@ def check_topics(offset: Offset, topics: set[str]) -> None:
             "that topic's entries from it."
         )
     raise PositionError(
-        f"{problem} To keep the weights and go on there, run 'easyrec-stream seek'. Or use another "
-        "model_dir, pass the checkpoint as --fine_tune_checkpoint, and set offset_time."
+        f"{problem} To keep the weights and read that source, run 'easyrec-stream seek'. Or use "
+        "another model_dir, pass the checkpoint as --fine_tune_checkpoint, and set offset_time."
     )
 
 
@@ -223,7 +223,7 @@ class Planner:
                 f"The position in shard {shard.id} of {self._reader.topic}, sequence "
                 f"{position.sequence}, is beyond its end at {end}. Correct offset_info. If the "
                 "topic was created again, train into another model_dir, or keep the weights and "
-                "move on with 'easyrec-stream seek'."
+                "set a position with 'easyrec-stream seek'."
             )
         return ShardPlan(shard, position, end, any_start)
 
@@ -238,7 +238,7 @@ class Planner:
 
     def _expired_at_start(self, shard: Shard, position: Position, time_ms: int) -> Position:
         self._settings.on_expired(
-            f"The start, {format_time(time_ms)}, lies before the oldest record that shard "
+            f"The start, {format_time(time_ms)}, is before the oldest record that shard "
             f"{shard.id} of {self._reader.topic} keeps, so up to {position.sequence:,} records "
             "from that time on have expired. To read what is kept, start at 'earliest' or at a "
             "later time."
@@ -268,7 +268,7 @@ class Planner:
         raise PositionError(
             f"Shard {shard.id} of {self._reader.topic} is not the one whose position was saved: "
             "the topic was deleted and created again, or its content has changed. Train into "
-            "another model_dir, or keep the weights and move on with 'easyrec-stream seek'."
+            "another model_dir, or keep the weights and set a position with 'easyrec-stream seek'."
         )
 
     def _from_easyrec(self, shard: Shard, saved: Start | int) -> Position:

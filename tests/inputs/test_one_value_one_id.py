@@ -157,7 +157,7 @@ def datahub_configs(hub, topic, rows):
 
 def arrow_rows(config, rows):
     schema = Schema(config, "train")
-    [chunk] = ArrowValues(schema, "t", Budget(256))(
+    chunk = ArrowValues(schema, "t", Budget(256))(
         [arrow_value(dict(zip(FIELDS, typed(rows).columns, strict=True)))]
     )
     checked = Checker(config, "train", schema, "t").check(chunk, np.arange(len(rows)), None, 0)

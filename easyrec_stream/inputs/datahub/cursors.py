@@ -14,7 +14,7 @@ from easyrec_stream.inputs.datahub.topic import TopicState
 from easyrec_stream.inputs.datahub.transport import ReplyTooLargeError
 from easyrec_stream.rows.chunk import Start
 
-NO_SUCH_PLACE = ("SeekOutOfRange", "InvalidParameter", "InvalidCursor", SEALED)
+INVALID_POSITION = ("SeekOutOfRange", "InvalidParameter", "InvalidCursor", SEALED)
 #: A record is damaged if this many replies are, both before and after a valid reply for another.
 _DAMAGE_TRIES = 8
 _MAX_EMPTY_PAGES = 1000
@@ -59,7 +59,7 @@ class Cursors:
         if not page:
             return self._end_of_empty(cursor, page)[0] or 0
         if page.latest_sequence is None:
-            raise TransientError(f"DataHub did not tell where {self.name} ends.")
+            raise TransientError(f"DataHub did not report where {self.name} ends.")
         return page.latest_sequence + 1
 
     def at_time(self, time_ms: int) -> int:
@@ -85,7 +85,7 @@ class Cursors:
         try:
             page = self.read(cursor, 1)
         except RefusedError as error:
-            if error.code not in NO_SUCH_PLACE:
+            if error.code not in INVALID_POSITION:
                 raise
             raise ExpiredError(str(error).rstrip(".")) from None
         return int(page.sequences[0]) if page else end
@@ -212,9 +212,9 @@ class Cursors:
     def _end_of_empty(self, oldest: Cursor | None, page: Page | None) -> tuple[int | None, bool]:
         """Replies about an empty shard are undocumented, so use the first hint with a cursor."""
         cursor = oldest or self._cursor("LATEST")
-        told = cursor.sequence if cursor else None
+        reported = cursor.sequence if cursor else None
         newest = page.latest_sequence if page is not None else None
-        given = [hint for hint in (told, newest) if hint is not None and hint >= 0]
+        given = [hint for hint in (reported, newest) if hint is not None and hint >= 0]
         for hint in sorted({0, *given, *(hint + 1 for hint in given)}):
             if probe := self._cursor("SEQUENCE", Sequence=hint):
                 arrived = self._peek(probe)
@@ -222,14 +222,14 @@ class Cursors:
         if newest is not None:
             return newest + 1, False
         # To guess too high would skip a record.
-        return None if told is None else max(told, 0), False
+        return None if reported is None else max(reported, 0), False
 
     def _cursor(self, kind: str, **where: int) -> Cursor | None:
         closed = self._states.closed(self._shard)
         try:
             return retry_briefly(lambda: self._topic.cursor(self._shard, kind, **where))
         except RefusedError as error:
-            if error.code not in NO_SUCH_PLACE:
+            if error.code not in INVALID_POSITION:
                 raise
             if error.code == SEALED:
                 self._states.explain(self._shard, error)
@@ -241,7 +241,7 @@ class Cursors:
         try:
             return retry_briefly(lambda: self.read(cursor.text, limit)) if cursor else None
         except RefusedError as error:
-            if error.code not in NO_SUCH_PLACE:
+            if error.code not in INVALID_POSITION:
                 raise
             # The record has expired since the cursor was made.
             raise TransientError(str(error)) from None

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from easyrec_stream.errors import SourceError, TransientError
 from easyrec_stream.inputs.datahub.client import DamagedReplyError, RefusedError
-from easyrec_stream.inputs.datahub.cursors import NO_SUCH_PLACE, Cursors, UnreadableError
+from easyrec_stream.inputs.datahub.cursors import INVALID_POSITION, Cursors, UnreadableError
 from easyrec_stream.inputs.datahub.pages import Page
 from easyrec_stream.inputs.datahub.service import READ_LIMIT
 from easyrec_stream.inputs.datahub.states import GoneError
@@ -81,7 +81,7 @@ class Pager:
             try:
                 reply = self._cursors.read(self._cursor, sequence=self.sequence)
             except RefusedError as error:
-                if error.code not in NO_SUCH_PLACE:
+                if error.code not in INVALID_POSITION:
                     raise
                 if self._sought:
                     self._cursors.check_range(self.sequence)

@@ -189,7 +189,7 @@ def _read_body(reply: urllib3.HTTPResponse, deadline: float, max_bytes: int) -> 
         part = reply.read1(reply.length_remaining or 1 << 18, decode_content=False)
         if not part:
             return b"".join(parts)
-        # With only the socket's timeout, a very slow reply could take for ever.
+        # With only the socket's timeout, a very slow reply could take forever.
         if time.monotonic() > deadline:
             raise TimeoutError
         parts.append(part)

@@ -5,7 +5,6 @@ certainly did not store it; otherwise `UncertainWriteError` leaves the choice to
 """
 
 import json
-import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
@@ -53,7 +52,7 @@ class TopicWriter:
 
     def __init__(self, source: DatahubServer) -> None:
         self._service = Service(source)
-        self._retrier = Retrier(source.max_outage_secs, threading.Event())
+        self._retrier = Retrier(source.max_outage_secs)
         self._description: TopicDescription | None = None
         self._shards: list[str] = []
         self._turn = 0

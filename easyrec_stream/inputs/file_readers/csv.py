@@ -95,13 +95,13 @@ class CSVInput(LineInput):
         )
 
     def _chunk(self, records: Records, layout: CSVLayout) -> Chunk:
-        places = [*layout.places.values(), *layout.spare]
+        places = [*layout.places.values(), *layout.trailing]
         arrays, lines, faults = layout.dialect.split(records, places)
         if faults and b'"' in records.text and not self.config.data_config.HasField("csv_quoting"):
             _name_other_quoting(faults, layout)
         columns = dict(zip(layout.places, arrays, strict=False))
-        for spare in arrays[len(columns) :]:
-            reject(faults, to_bools(spare.is_valid()), "wrong number of cells", records, lines)
+        for trailing in arrays[len(columns) :]:
+            reject(faults, to_bools(trailing.is_valid()), "wrong number of cells", records, lines)
         filtered = _not_data(records, lines, columns, layout) if layout.header else {}
         self.clear_nulls(columns, records)
         if self.config.data_config.decimal_separator == ",":

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Set
 from functools import cache, cached_property
 
+import numpy as np
 import pyarrow.compute as pc
 
 from easyrec_stream.columns.arrays import where
@@ -34,7 +35,7 @@ class JSONLinesInput(LineInput):
             if isinstance(run, Chunk):
                 yield run
                 continue
-            filled = where(pc.invert(pc.match_substring_regex(run.array(), LINES.blank)))
+            filled = np.flatnonzero(~LINES.are_blank(run))
             if len(filled):
                 table, faults = parse(run.array().take(filled).to_pylist())
                 for row, fault in faults.items():

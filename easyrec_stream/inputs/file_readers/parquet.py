@@ -20,7 +20,7 @@ from easyrec_stream.inputs.files.paths import open_file
 from easyrec_stream.inputs.files.row_groups import STEP_BYTES, open_parquet, read_group
 from easyrec_stream.rows.chunk import Chunk, Damage
 
-#: Version 21 has the bug that `_unwrapped` fixes, and version 27 does not.
+#: Version 21 has the bug that `_with_fixed_int96` fixes, and version 27 does not.
 _OLDER_ARROW = re.compile(r"parquet-cpp(-arrow)? version (1?[0-9]|2[0-6])\.")
 _WRAP = 2**64 // 1000
 
@@ -57,7 +57,7 @@ class ParquetInput(FileInput):
         wanted = {name: routes[place] for name, place in places.items()}
         columns = list(dict.fromkeys(route[0] for route in wanted.values()))
         _refuse_encrypted_columns(file, part.path, columns)
-        wrapping = _wrapping_columns(file, wanted)
+        overflowing = _overflowing_columns(file, wanted)
         max_bytes = min(self.budget.fetch_bytes, STEP_BYTES)
         for group, rows in _row_groups(file.metadata, part):
             if rows.stop <= sequence:
@@ -65,7 +65,7 @@ class ParquetInput(FileInput):
             row, why = rows.start, "a row group has fewer rows than the footer says"
             try:
                 for table in read_group(part.path, file, group, columns, max_bytes, self._room):
-                    table = self._unwrapped(_selected(table, wanted), wrapping, part.path)
+                    table = self._with_fixed_int96(_selected(table, wanted), overflowing, part.path)
                     first, row = max(row, sequence), row + len(table)
                     if first < row:
                         yield Chunk(table[first - row :], np.arange(first, row))
@@ -82,7 +82,7 @@ class ParquetInput(FileInput):
         open_shards = (self.interleave or 1) + 1 if self.endless else self.budget.shards
         return self.budget.open_file_bytes(row_bytes) / open_shards
 
-    def _unwrapped(self, table: pa.Table, names: set[str], path: str) -> pa.Table:
+    def _with_fixed_int96(self, table: pa.Table, names: set[str], path: str) -> pa.Table:
         """Older Arrow wrote an INT96 before 1970 so that it reads as 2**64 nanoseconds later."""
         for name in names:
             if not pa.types.is_timestamp((column := table[name]).type):
@@ -109,8 +109,8 @@ def _selected(table: pa.Table, routes: dict[str, tuple[str, ...]]) -> pa.Table:
     return pa.table({name: member(table[key], inner) for name, (key, *inner) in routes.items()})
 
 
-def _wrapping_columns(file: pq.ParquetFile, routes: dict[str, tuple[str, ...]]) -> set[str]:
-    """The fields whose timestamps need `_unwrapped`."""
+def _overflowing_columns(file: pq.ParquetFile, routes: dict[str, tuple[str, ...]]) -> set[str]:
+    """The fields whose timestamps need `_with_fixed_int96`."""
     if not _OLDER_ARROW.match(file.metadata.created_by or ""):
         return set()
     paths = enumerate(map(tuple, file.reader.column_paths))
@@ -129,7 +129,7 @@ def _refuse_encrypted_columns(file: pq.ParquetFile, path: str, columns: list[str
         try:
             next(file.iter_batches(1, columns=columns, use_threads=False), None)
         except (OSError, ValueError) as error:
-            _why_damaged(path, error)  # Damage is met again, and counted, when its rows are read.
+            _why_damaged(path, error)  # Damage is found again, and counted, when its rows are read.
 
 
 def _why_damaged(path: str, error: Exception) -> str:

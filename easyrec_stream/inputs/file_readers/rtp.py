@@ -26,7 +26,7 @@ from easyrec_stream.rows.chunk import Chunk, Fault, add_fault
 #: Enough lines to tell how many columns a file has, or that a name is not in use.
 _HEAD_LINES = 200
 #: If a file has this many lines and none fits, the settings are wrong rather than the lines.
-_MIN_UNFIT_LINES = 11
+_MIN_BAD_LINES = 11
 
 _Cells = dict[str, pa.Array]
 
@@ -47,7 +47,7 @@ class _RTPLines(LineInput):
         for run in self.runs(part, sequence, file.records(part, dialect, file.start, 1), dialect):
             if isinstance(run, Chunk):
                 yield run
-            elif not _blank(run, dialect).all():
+            elif not dialect.are_blank(run).all():
                 columns, lines, faults = self.parse(run, dialect)
                 self.clear_nulls(columns, run)
                 yield Chunk(pa.table(columns), lines, faults=faults)
@@ -67,7 +67,7 @@ class RTPInput(_RTPLines):
         widths = Counter(
             len(c) for c, n in zip(wide, counts, strict=True) if n == len(self._features)
         )
-        if not widths and len(lines) >= _MIN_UNFIT_LINES:
+        if not widths and len(lines) >= _MIN_BAD_LINES:
             raise ConfigError(
                 f"In {file.path!r}, column {places[-1]} splits on data_config.separator "
                 f"{data.separator!r} into {counts[0]} values, but {len(self._features)} input "
@@ -113,7 +113,7 @@ class RTPInputV2(_RTPLines):
         return Dialect("\x02", NONE)
 
     def parse(self, records: Records, dialect: Dialect) -> tuple[_Cells, Int64s, dict[int, Fault]]:
-        filled = ~_blank(records, dialect)
+        filled = ~dialect.are_blank(records)
         text, lines = records.array().filter(filled).cast(pa.binary()), records.lines[filled]
         text = pc.ascii_rtrim(text.view(pa.string()), "\r\n").view(pa.binary())
         count = len(text)
@@ -158,10 +158,6 @@ class RTPInputV2(_RTPLines):
             )
             for row, line in enumerate(text.to_pylist()):
                 add_fault(faults, row, absent.fault(lacking, line, advice))
-
-
-def _blank(records: Records, dialect: Dialect) -> Bools:
-    return to_bools(pc.match_substring_regex(records.array(), dialect.blank))
 
 
 def _joined(values: pa.Array, cells: Int64s, size: int) -> pa.Array:

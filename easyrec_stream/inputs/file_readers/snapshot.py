@@ -171,7 +171,7 @@ class SnapshotInput(Input):
             # Positions count rows in the sorted order, which would differ without that file.
             order = ", and leave snapshot.order unset" if self._sorts else ""
             raise DamageError(
-                f"{error} To go on without its rows, set data_config.on_damaged: SKIP{order}."
+                f"{error} To continue without its rows, set data_config.on_damaged: SKIP{order}."
             ) from error
 
     def _in_order(self) -> SortedRun:

@@ -63,7 +63,7 @@ class CSVLayout:
     start: int
     line: int
     #: The indexes of the empty cells that separators at the end of each line leave.
-    spare: range
+    trailing: range
 
 
 def find_layout(path: str, head: bytes, start: int, wanted: CSVSettings) -> CSVLayout:
@@ -146,7 +146,7 @@ def find_header(
 
     # Title lines may come first. Of the rows that name a column, the header is the widest.
     headers = [cells for cells in rows if _named(cells, wanted) and not is_data(cells)]
-    if not (headers or with_header or _is_worded_alone(first, later, numeric, len(first))):
+    if not (headers or with_header or _has_words_above_numbers(first, later, numeric, len(first))):
         return []
     header = max(headers, key=lambda cells: sum(map(bool, cells)), default=first)
     return list(_titles(header, wanted)) if any(header) else []
@@ -232,7 +232,7 @@ def _refuse_unknown_header(
     numeric = [at for name, at in places.items() if name in wanted.numbers]
     named = _mentioned(first, wanted)
     names_fields = named > 1 and all(_mentioned(cells, wanted) < named for cells in later)
-    if names_fields or _is_worded_alone(first, later, numeric, len(places)):
+    if names_fields or _has_words_above_numbers(first, later, numeric, len(places)):
         raise ConfigError(
             f"The first row of {path!r} looks like a header, but names only "
             f"{_named(first, wanted)} of the input fields: {shortened(_names(first))}. Set "
@@ -241,7 +241,7 @@ def _refuse_unknown_header(
         )
 
 
-def _is_worded_alone(
+def _has_words_above_numbers(
     first: list[bytes], later: list[list[bytes]], numeric: list[int], width: int
 ) -> bool:
     """Whether the first row has words where the later ones have numbers, as a header does."""

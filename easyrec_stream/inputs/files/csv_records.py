@@ -29,7 +29,7 @@ SPAN_BYTES = 1 << 20
 #: What a crash or a failing disk leaves in place of data.
 HOLE = bytes(64)
 #: A quoted cell is taken for swallowed rows only if it has at least this many lines and separators.
-_FEWEST_LINES, _FEWEST_SEPARATORS = 3, 8
+_MIN_LINES, _MIN_SEPARATORS = 3, 8
 STRAY_QUOTE = "stray quote or carriage return"
 DOUBLED, BACKSLASH, NONE = DatasetConfig.DOUBLED, DatasetConfig.BACKSLASH, DatasetConfig.NONE
 _QUOTED: dict[int, str] = {
@@ -134,6 +134,9 @@ class Dialect:
             start = match.end() if match else line_end
             yield start, cells
 
+    def are_blank(self, records: Records) -> Bools:
+        return _matching(records.array(), self.blank)
+
     def is_record(self, text: bytes) -> bool:
         return bool(self._record.fullmatch(text))
 
@@ -193,7 +196,7 @@ class Dialect:
                     why = "rows end in a carriage return alone, unlike the rest"
                     yield Merged(place, why, len(lines))
             elif fitting > 1 and self._could_be_row(lines[0]) and self._could_be_row(lines[-1]):
-                fewest = max(_FEWEST_LINES, _FEWEST_SEPARATORS / usual, 0.9 * len(lines))
+                fewest = max(_MIN_LINES, _MIN_SEPARATORS / usual, 0.9 * len(lines))
                 yield Merged(place, TWO_QUOTES, len(lines), fitting >= fewest)
 
     def safe_start(self, text: bytes, earliest: int) -> int | None:
@@ -217,7 +220,7 @@ class Dialect:
         good = typed.counts == self.width
         if self.width != 1 and every(good):
             return typed.columns.columns, records.lines, {}
-        filled = np.flatnonzero(~_matching(records.array(), self.blank))
+        filled = np.flatnonzero(~self.are_blank(records))
         faults = {
             row: Fault(
                 STRAY_QUOTE if typed.counts[filled[row]] == BAD_QUOTES else "wrong number of cells",

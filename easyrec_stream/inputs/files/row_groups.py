@@ -163,7 +163,7 @@ def plan_group(
 
 
 def longest_entry(file: pa.NativeFile, stored: pq.ColumnChunkMetaData) -> int | None:
-    """The longest text in a column's dictionary; None if that cannot be told.
+    """The longest text in a column's dictionary; None if that is unknown.
 
     Arrow hands a dictionary over only after hashing all of it, which can cost as much as reading
     the rows. So this looks at the page itself, the column's first. Arrow reports any damage later.

@@ -1,7 +1,7 @@
 """Finds the records of a TFRecord file.
 
 The framing is read here because the read path must not import TensorFlow, whose reader also can
-neither find a record from an arbitrary byte nor go on after a damaged one.
+neither find a record from an arbitrary byte nor continue after a damaged one.
 """
 
 import re

@@ -2,7 +2,7 @@
 
 import logging
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 _BYTES = {pa.string().id: pa.binary(), pa.large_string().id: pa.large_binary()}
 #: The smallest limit for a decompressed message, however small the buffer is.
-_LEAST_LIMIT = 8 << 20
+_MIN_LIMIT = 8 << 20
 #: For a rejected message with more rows than this, the dead letters keep it whole, not by row.
 _MAX_CONTENTS = 4096
 
@@ -34,7 +34,6 @@ _MAX_CONTENTS = 4096
 class _MessageRows(NamedTuple):
     """The rows of one message."""
 
-    place: int
     table: pa.Table
     nbytes: int = 0
     #: If it is rejected, one for each row.
@@ -52,31 +51,26 @@ class ArrowValues(Format):
 
     def __init__(self, schema: Schema, topic: str, budget: Budget) -> None:
         super().__init__(schema, topic, budget)
-        self._limit = max(budget.queue_bytes // DECODING_FACTOR, _LEAST_LIMIT)
+        self._limit = max(budget.queue_bytes // DECODING_FACTOR, _MIN_LIMIT)
         self._matched: tuple[pa.Schema, dict[str, int]] | None = None
         self._warn_once = WarnOnce(log)
 
-    def __call__(self, values: list[bytes | None]) -> Iterator[Chunk]:
+    def __call__(self, values: list[bytes | None]) -> Chunk:
         parts: list[_MessageRows] = []
         nbytes = 0
-        for place, value in enumerate(values):
-            part = self._part(place, value)
-            if parts and (isinstance(part, Damage) or part.table.schema != parts[0].table.schema):
-                yield _chunk(parts)
-                parts, nbytes = [], 0
+        for part in map(self._part, values):
             if isinstance(part, Damage):
-                yield Chunk(damage=part)
-                continue
+                return _chunk(parts) if parts else Chunk(damage=part)
+            if parts and part.table.schema != parts[0].table.schema:
+                break
             parts.append(part)
             if (nbytes := nbytes + part.nbytes) >= self._budget.fetch_bytes:
-                yield _chunk(parts)
-                parts, nbytes = [], 0
-        if parts:
-            yield _chunk(parts)
+                break
+        return _chunk(parts)
 
-    def _part(self, place: int, value: bytes | None) -> _MessageRows | Damage:
+    def _part(self, value: bytes | None) -> _MessageRows | Damage:
         if value is None:
-            return _MessageRows(place, self._blank(1), rule=TOMBSTONE)
+            return _MessageRows(self._blank(1), rule=TOMBSTONE)
         try:
             rows, nbytes = decoded_size(value)
             nbytes += rows * self._row_bytes
@@ -93,7 +87,7 @@ class ArrowValues(Format):
             )
             return Damage("", why, rows, len(value))
         if not len(table):
-            return _MessageRows(place, self._blank(1), rule="empty message")
+            return _MessageRows(self._blank(1), rule="empty message")
         table, matched = self._with_paths(table), self._matched
         try:
             if matched is None or matched[0] != table.schema:
@@ -103,11 +97,9 @@ class ArrowValues(Format):
             # rows count one by one, so that max_bad_record_ratio still stops a lasting change.
             reason, advice = error.args
             self._warn_once(reason, f"Rejecting the rows of some messages: {advice}")
-            return _MessageRows(
-                place, self._blank(len(table)), nbytes, _faults(reason, table, value)
-            )
+            return _MessageRows(self._blank(len(table)), nbytes, _faults(reason, table, value))
         columns = {name: _plain(table.column(at)) for name, at in matched[1].items()}
-        return _MessageRows(place, pa.table(columns), nbytes)
+        return _MessageRows(pa.table(columns), nbytes)
 
     def _with_paths(self, table: pa.Table) -> pa.Table:
         """Gives the members of structs that may be wanted a column of their own."""
@@ -124,10 +116,12 @@ class ArrowValues(Format):
         try:
             places = self._schema.match(table.column_names, self._topic)
         except ConfigError as error:
-            raise _ColumnMismatchError(self._misfit(table.column_names), str(error)) from None
+            raise _ColumnMismatchError(
+                self._mismatch_reason(table.column_names), str(error)
+            ) from None
         plain = {field.name: field for field in self._schema.plain}
         for name, at in places.items():
-            if why := _why_unfit(table.column(at), plain.get(name)):
+            if why := _type_problem(table.column(at), plain.get(name)):
                 raise _ColumnMismatchError(
                     f"wrong type of column {name}",
                     f"Column {name!r} of {self._topic} holds {table.column(at).type}, which its "
@@ -135,7 +129,7 @@ class ArrowValues(Format):
                 )
         return places
 
-    def _misfit(self, names: list[str]) -> str:
+    def _mismatch_reason(self, names: list[str]) -> str:
         present = {loose(name) for name in names}
         needed = (
             name for name in self._schema.columns if name not in self._schema.optional_columns
@@ -161,7 +155,7 @@ def _parse(value: bytes) -> pa.Table:
     return table
 
 
-def _why_unfit(column: pa.ChunkedArray, field: Field | None) -> str | None:
+def _type_problem(column: pa.ChunkedArray, field: Field | None) -> str | None:
     """Why the column's type cannot be decoded, or None. `field` is None for feature_fields."""
     try:
         values = contiguous(_plain(column[:1]))
@@ -203,5 +197,5 @@ def _chunk(parts: list[_MessageRows]) -> Chunk:
         if part.rule:
             filtered[end - 1] = part.rule
     table = pa.concat_tables(part.table for part in parts)
-    places = np.repeat([part.place for part in parts], sizes)
+    places = np.repeat(np.arange(len(parts)), sizes)
     return Chunk(table, places, faults=faults, filtered=filtered)

@@ -4,7 +4,6 @@ import io
 import json
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import fastavro
@@ -18,7 +17,7 @@ from easyrec_stream.inputs.kafka.records import (
     UNREADABLE,
     RecordLayout,
     Row,
-    chunks_of,
+    first_chunk,
 )
 from easyrec_stream.inputs.kafka.registry import HEADER, Registry, schema_id
 from easyrec_stream.rows.change_logs import refuse_change_log
@@ -63,8 +62,8 @@ class AvroValues(Format):
         self._versions: dict[int, _SchemaVersion] = {}
         self._loading = threading.Lock()
 
-    def __call__(self, values: list[bytes | None]) -> Iterator[Chunk]:
-        return chunks_of((self._row(*each) for each in enumerate(values)), self._schema)
+    def __call__(self, values: list[bytes | None]) -> Chunk:
+        return first_chunk((self._row(*each) for each in enumerate(values)), self._schema)
 
     def _row(self, place: int, value: bytes | None) -> Row | Fault | str:
         if value is None:

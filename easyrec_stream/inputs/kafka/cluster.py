@@ -35,7 +35,7 @@ class NoTopicError(SourceError):
 
 class TopicMetadata(NamedTuple):
     partitions: list[int]
-    #: Differs if the topic is deleted and made again. Brokers before 2.8 have none.
+    #: Differs if the topic is deleted and created again. Brokers before 2.8 have none.
     id: str | None
 
 
@@ -57,7 +57,7 @@ class Cluster:
     def describe(self) -> TopicMetadata:
         topics = TopicCollection([self._topic])
         try:
-            found = self._ask("list the partitions", AdminClient.describe_topics, topics)
+            found = self._request("list the partitions", AdminClient.describe_topics, topics)
         except NoTopicError as error:
             if self._seen:  # A broker that has just started may not know it yet.
                 raise TransientError(str(error)) from None
@@ -90,7 +90,7 @@ class Cluster:
     @property
     def interruptions(self) -> int:
         """A count that grows when a connection fails, as it does when the cluster restarts."""
-        return self._listener.heard
+        return self._listener.count
 
     def may_be_compacted(self) -> bool:
         try:
@@ -123,13 +123,13 @@ class Cluster:
     def commit(self, sequences: Mapping[int, int]) -> None:
         places = [TopicPartition(self._topic, *each) for each in sequences.items()]
         request = [ConsumerGroupTopicPartitions(self._settings.group, places)]
-        done = self._ask("commit", AdminClient.alter_consumer_group_offsets, request)
+        done = self._request("commit", AdminClient.alter_consumer_group_offsets, request)
         for place in done.topic_partitions:
             if place.error:
                 raise self._listener.error(place.error, "commit")
 
     def create_topic(self, partitions: int) -> None:
-        self._ask(
+        self._request(
             "create the topic", AdminClient.create_topics, [NewTopic(self._topic, partitions)]
         )
 
@@ -141,7 +141,7 @@ class Cluster:
 
     def _topic_settings(self) -> dict[str, str | None]:
         request = [ConfigResource(ConfigResource.Type.TOPIC, self._topic)]
-        found = self._ask("read the topic's settings", AdminClient.describe_configs, request)
+        found = self._request("read the topic's settings", AdminClient.describe_configs, request)
         return {name: entry.value for name, entry in found.items()}
 
     def _offset(self, partition: int, spec: Any, committed: bool = True, least: int = 0) -> int:
@@ -149,7 +149,7 @@ class Cluster:
         doing = f"look up an offset in partition {partition}"
         request = {TopicPartition(self._topic, partition): spec}
         try:
-            found = self._ask(doing, AdminClient.list_offsets, request, isolation_level=level)
+            found = self._request(doing, AdminClient.list_offsets, request, isolation_level=level)
         except NoTopicError as error:  # The topic was listed, so its leader is just not ready.
             raise TransientError(str(error)) from None
         if found.offset < least:
@@ -158,7 +158,7 @@ class Cluster:
             raise self._listener.error(no_answer, doing)
         return int(found.offset)
 
-    def _ask(self, doing: str, method: Callable[..., Any], request: Any, **options: Any) -> Any:
+    def _request(self, doing: str, method: Callable[..., Any], request: Any, **options: Any) -> Any:
         with self._lock:
             if self._closed:
                 raise StoppedError

@@ -31,7 +31,7 @@ _PLAIN = {
 }
 _LOGICAL = "org.apache.kafka.connect.data."
 _TIMES = {"Date": pa.date32(), "Time": pa.time32("ms"), "Timestamp": pa.timestamp("ms")}
-_MISSHAPEN = (ValueError, TypeError, KeyError, AttributeError, ArithmeticError, RecursionError)
+_MALFORMED = (ValueError, TypeError, KeyError, AttributeError, ArithmeticError, RecursionError)
 
 
 class Envelopes:
@@ -55,7 +55,7 @@ class Envelopes:
         else:
             try:
                 layout, payload = self._split(value.decode())
-            except _MISSHAPEN:
+            except _MALFORMED:
                 return None, value
         payload = payload.strip()
         if payload.startswith(b'"'):  # A connector that knows only text has put JSON in a string.
@@ -68,7 +68,7 @@ class Envelopes:
             record = _DECODER.decode(payload.decode())
             row = layout.row(record, payload)
             cells = list(map(_typed, row.cells, layout.types))
-        except _MISSHAPEN:
+        except _MALFORMED:
             return Fault("does not fit its schema", payload)
         refuse_change_log(record, self._topic)
         return row._replace(cells=cells)

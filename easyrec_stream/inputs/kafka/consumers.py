@@ -34,10 +34,10 @@ _POLL_SECS = 0.05
 _MESSAGE_BYTES = 400
 #: Brokers take batches of up to a megabyte by default, and a consumer holds two fetches.
 _CONSUMER_BYTES = 2 << 20
-_LEAST_CONSUMERS, _MOST_CONSUMERS = 4, 32
+_MIN_CONSUMERS, _MAX_CONSUMERS = 4, 32
 #: The smallest fetch gets one batch, since a broker always sends at least one whole batch.
-_LEAST_FETCH, _MOST_FETCH = 1 << 7, 1 << 20
-_MOST_GROWTH = 64
+_MIN_FETCH, _MAX_FETCH = 1 << 7, 1 << 20
+_MAX_GROWTH = 64
 _REGROW_SECS = 30.0
 #: How long a broker may delay a fetch. A fetch that waits for new records also delays the next
 #: partition's, so a shared consumer waits very little.
@@ -89,16 +89,16 @@ class _FetchSize:
     """
 
     def __init__(self) -> None:
-        self.bytes = _LEAST_FETCH
+        self.bytes = _MIN_FETCH
         self._shrunk_at = -math.inf
 
-    def learn(self, asked: int, share: float, was_full: bool) -> None:
+    def adapt(self, asked: int, share: float, was_full: bool) -> None:
         """`share` is the size that a fetch of `asked` bytes gave, divided by the wanted size."""
-        fitting = 1 << int(math.log2(max(asked * min(1 / share, _MOST_GROWTH), _LEAST_FETCH)))
+        fitting = 1 << int(math.log2(max(asked * min(1 / share, _MAX_GROWTH), _MIN_FETCH)))
         if share > 2 and fitting < self.bytes:
             self.bytes, self._shrunk_at = fitting, time.monotonic()
         elif was_full and time.monotonic() > self._shrunk_at + _REGROW_SECS:
-            self.bytes = max(self.bytes, min(fitting, _MOST_FETCH))
+            self.bytes = max(self.bytes, min(fitting, _MAX_FETCH))
 
 
 class PartitionConsumer:
@@ -111,7 +111,7 @@ class PartitionConsumer:
         #: Fetched, and not yet used. The offsets from `start` to `after` hold no other messages.
         self.held = Messages()
         self.start = self.after = 0
-        #: Where the partition ends, as last heard, and whether `after` is there.
+        #: Where the partition ends, as last reported, and whether `after` is there.
         self.end, self.at_end = 0, False
         #: The memory that the last fetch took in the client.
         self.fetched_bytes = 0
@@ -274,7 +274,7 @@ class Consumers:
     def __init__(self, settings: Settings, budget: Budget) -> None:
         self._settings, self._budget = settings, budget
         affordable = budget.reader_bytes // _CONSUMER_BYTES
-        self._limit = min(max(affordable, _LEAST_CONSUMERS), _MOST_CONSUMERS)
+        self._limit = min(max(affordable, _MIN_CONSUMERS), _MAX_CONSUMERS)
         self._size = _FetchSize()
         self._changed = threading.Condition()
         self._free: list[PartitionConsumer] = []
@@ -300,7 +300,7 @@ class Consumers:
         consumer = self._take(partition)
         try:
             yield consumer
-            self._learn(consumer)
+            self._adapt_fetch_size(consumer)
             if consumer.tuning.shared and consumer.at_end and not consumer.held:
                 consumer.unassign()
         except BaseException:
@@ -348,7 +348,7 @@ class Consumers:
         # Partitions take turns, so the one that was read last will be needed latest.
         return min(reversed(self._free), key=lambda consumer: len(consumer.held))
 
-    def _learn(self, consumer: PartitionConsumer) -> None:
+    def _adapt_fetch_size(self, consumer: PartitionConsumer) -> None:
         fetched, consumer.fetched_bytes = consumer.fetched_bytes, 0
         if fetched:
             budget = self._budget
@@ -359,7 +359,7 @@ class Consumers:
             wanted = max(min(share, budget.fetch_bytes), 1)
             was_full = not consumer.at_end and consumer.after < consumer.end
             with self._changed:
-                self._size.learn(consumer.tuning.fetch_bytes, fetched / wanted, was_full)
+                self._size.adapt(consumer.tuning.fetch_bytes, fetched / wanted, was_full)
 
     def _give_back(self, consumer: PartitionConsumer, reusable: bool) -> None:
         with self._changed:

@@ -1,7 +1,6 @@
 """Turns message values into rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -32,12 +31,15 @@ class Format(ABC):
         return min(self._budget.fetch_bytes // self._row_bytes + 1, _MAX_MESSAGES)
 
     @abstractmethod
-    def __call__(self, values: list[bytes | None]) -> Iterator[Chunk]:
-        """Yields chunks whose sequences are indexes in `values`. Each damage covers one value."""
+    def __call__(self, values: list[bytes | None]) -> Chunk:
+        """Decodes at least the first value, and the following ones that fit in the same chunk.
+
+        The chunk's sequences are indexes in `values`. A chunk with damage covers only the first.
+        """
 
 
 class DelimitedValues(Format):
-    def __call__(self, values: list[bytes | None]) -> Iterator[Chunk]:
+    def __call__(self, values: list[bytes | None]) -> Chunk:
         rows = pa.array(values, pa.binary())
         filtered = tombstones(values) if rows.null_count else {}
         faults = {
@@ -45,7 +47,7 @@ class DelimitedValues(Format):
             for place in pc.indices_nonzero(pc.starts_with(rows, _FRAME_START)).to_pylist()
             if schema_id(values[place] or b"") is not None
         }
-        yield Chunk(rows, np.arange(len(rows)), faults=faults, filtered=filtered)
+        return Chunk(rows, np.arange(len(rows)), faults=faults, filtered=filtered)
 
 
 def tombstones(values: list[bytes | None]) -> dict[int, str]:

@@ -1,13 +1,12 @@
 """Values that are one JSON object: bare, in Confluent's framing, or in Connect's envelope."""
 
-from collections.abc import Iterator
 from itertools import groupby
 
 import numpy as np
 
 from easyrec_stream.inputs.kafka.connect import Envelopes
 from easyrec_stream.inputs.kafka.formats import TOMBSTONE, Format, tombstones
-from easyrec_stream.inputs.kafka.records import chunks_of
+from easyrec_stream.inputs.kafka.records import first_chunk
 from easyrec_stream.inputs.kafka.registry import HEADER, UNDECLARED, Registry, schema_id
 from easyrec_stream.rows.chunk import Chunk, Fault
 from easyrec_stream.rows.json_rows import JsonRows
@@ -21,31 +20,26 @@ class JsonValues(Format):
         self._rows = JsonRows(schema, topic)
         self._envelopes = Envelopes(schema, topic)
 
-    def __call__(self, values: list[bytes | None]) -> Iterator[Chunk]:
+    def __call__(self, values: list[bytes | None]) -> Chunk:
         if not self._envelopes.may_be_in(list(filter(None, values))):
-            yield self._plain(values, 0)
-            return
+            return self._plain(values)
         opened = (self._envelopes.open(value) if value else (None, value) for value in values)
-        start = 0
-        for is_typed, alike in groupby(opened, lambda each: each[0] is not None):
-            run = list(alike)
-            if is_typed:
-                rows = (
-                    self._envelopes.row(layout, payload) if layout and payload else TOMBSTONE
-                    for layout, payload in run
-                )
-                yield from chunks_of(rows, self._schema, start)
-            else:
-                yield self._plain([payload for _, payload in run], start)
-            start += len(run)
+        is_typed, run = next(groupby(opened, lambda each: each[0] is not None))
+        if not is_typed:
+            return self._plain([payload for _, payload in run])
+        rows = (
+            self._envelopes.row(layout, payload) if layout and payload else TOMBSTONE
+            for layout, payload in run
+        )
+        return first_chunk(rows, self._schema)
 
-    def _plain(self, values: list[bytes | None], start: int) -> Chunk:
+    def _plain(self, values: list[bytes | None]) -> Chunk:
         table, faults = self._rows([b"{}" if value is None else value for value in values])
         for place in faults:
             if schema_id(value := values[place] or b"") is not None:
                 faults[place] = self._framed(value)
         filtered = tombstones(values) if None in values else {}
-        return Chunk(table, np.arange(start, start + len(values)), faults=faults, filtered=filtered)
+        return Chunk(table, np.arange(len(values)), faults=faults, filtered=filtered)
 
     def _framed(self, value: bytes) -> Fault:
         """The fault of a value that is still in its frame."""
@@ -64,7 +58,7 @@ class FramedJsonValues(JsonValues):
         super().__init__(schema, topic, budget)
         self._registry = registry
 
-    def __call__(self, values: list[bytes | None]) -> Iterator[Chunk]:
+    def __call__(self, values: list[bytes | None]) -> Chunk:
         return super().__call__([self._unframed(*each) for each in enumerate(values)])
 
     def _unframed(self, place: int, value: bytes | None) -> bytes | None:

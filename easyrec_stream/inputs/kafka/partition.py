@@ -74,7 +74,7 @@ class Partition:
         #: The leader epoch of the messages being read.
         self._epoch: int | None = None
         self._interruptions = cluster.interruptions
-        self._heard_at = 0.0
+        self._answered_at = 0.0
 
     def read(self, sequence: int, token: str | None, values: Format) -> Iterator[Chunk]:
         self._sequence = self._end = sequence
@@ -145,14 +145,14 @@ class Partition:
         if self._sequence < self._end:
             return False
         if self._consumers.is_assigned(self._number):
-            if time.monotonic() - self._heard_at > min(_PROBE_SECS, self._settings.timeout_secs):
+            if time.monotonic() - self._answered_at > min(_PROBE_SECS, self._settings.timeout_secs):
                 self._look_up_end()
             return False
         self._look_up_end()
         return self._sequence >= self._end
 
     def _look_up_end(self) -> None:
-        self._end, self._heard_at = self._cluster.latest(self._number), time.monotonic()
+        self._end, self._answered_at = self._cluster.latest(self._number), time.monotonic()
         if self._end < self._sequence:
             self._check_range()
 
@@ -185,9 +185,9 @@ class Partition:
     def _decode(self, consumer: PartitionConsumer, messages: Messages, values: Format) -> Chunk:
         chunk, count = Chunk(), 0
         if messages:
-            self._heard_at = time.monotonic()
+            self._answered_at = time.monotonic()
             try:
-                chunk = next(values(messages.values))
+                chunk = values(messages.values)
             except MessageError as error:
                 raise SourceError(f"{self._where(messages, error.place)} {error}") from None
             places = np.asarray(chunk.sequences, np.int64)
@@ -260,7 +260,7 @@ class Partition:
         end = self._cluster.latest(self._number, committed=False)
         if self._sequence > end:
             raise SourceError(
-                f"The position {self._sequence} lies beyond the end ({end}) of partition "
+                f"The position {self._sequence} is beyond the end ({end}) of partition "
                 f"{self._name}. Either offset_info is wrong, or the broker has lost records and "
                 f"the log was truncated. {_RECOVERY}"
             )

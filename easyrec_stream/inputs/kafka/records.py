@@ -1,6 +1,6 @@
 """Makes typed columns of messages that each hold one record and come with a schema."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from easyrec_stream.rows.schema import Schema
 UNREADABLE = pa.struct([])
 #: The largest precision of Arrow's decimals.
 DECIMAL_DIGITS = 76
-_MISFITS = (pa.ArrowException, OverflowError, TypeError, ValueError)
+_CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 #: Marks a cell that the record lacks, or whose path leads through a value that is not a record.
 _ABSENT, _BLOCKED = object(), object()
 
@@ -79,26 +79,22 @@ class Row(NamedTuple):
     fault: Fault | None = None
 
 
-def chunks_of(rows: Iterable[Row | Fault | str], schema: Schema, start: int = 0) -> Iterator[Chunk]:
-    """Yields a chunk whenever a column changes its type. A string is a filtered row's rule."""
+def first_chunk(rows: Iterable[Row | Fault | str], schema: Schema) -> Chunk:
+    """The rows before the first that changes a column's type. A string is a filtered row's rule."""
     gathered: list[Row | Fault | str] = []
     types, seen = [pa.null()] * len(schema.columns), set[RecordLayout]()
     for row in rows:
         if isinstance(row, Row) and row.layout not in seen:
             pairs = list(zip(types, row.layout.types, strict=True))
-            if all(old == new or pa.null() in (old, new) for old, new in pairs):
-                types = [new if old == pa.null() else old for old, new in pairs]
-            else:
-                yield _chunk(gathered, types, schema, start)
-                start, gathered, types, seen = start + len(gathered), [], row.layout.types, set()
+            if any(old != new and pa.null() not in (old, new) for old, new in pairs):
+                break
+            types = [new if old == pa.null() else old for old, new in pairs]
             seen.add(row.layout)
         gathered.append(row)
-    yield _chunk(gathered, types, schema, start)
+    return _chunk(gathered, types, schema)
 
 
-def _chunk(
-    rows: list[Row | Fault | str], types: list[pa.DataType], schema: Schema, start: int
-) -> Chunk:
+def _chunk(rows: list[Row | Fault | str], types: list[pa.DataType], schema: Schema) -> Chunk:
     faults = {place: row for place, row in enumerate(rows) if isinstance(row, Fault)}
     faults |= {at: row.fault for at, row in enumerate(rows) if isinstance(row, Row) and row.fault}
     filtered = {place: row for place, row in enumerate(rows) if isinstance(row, str)}
@@ -108,21 +104,20 @@ def _chunk(
     for name, kind, cells in zip(schema.columns, types, columns, strict=True):
         try:
             arrays[name] = pa.array(cells, kind)
-        except _MISFITS:
+        except _CONVERSION_ERRORS:
             fitting = list(cells)
             for place, row in enumerate(rows):
                 if isinstance(row, Row) and not _fits(cells[place], kind):
                     add_fault(faults, place, Fault("does not fit its schema", row.message, name))
                     fitting[place] = None
             arrays[name] = pa.array(fitting, kind)
-    places = np.arange(start, start + len(rows))
-    return Chunk(pa.table(arrays), places, faults=faults, filtered=filtered)
+    return Chunk(pa.table(arrays), np.arange(len(rows)), faults=faults, filtered=filtered)
 
 
 def _fits(cell: Any, kind: pa.DataType) -> bool:
     try:
         pa.array([cell], kind)
-    except _MISFITS:
+    except _CONVERSION_ERRORS:
         return False
     return True
 

@@ -21,7 +21,7 @@ UNDECLARED = "Confluent framing needs value_format CONFLUENT_JSON or CONFLUENT_A
 _NUMERIC = re.compile(r"timeout|retries|^cache\.")
 _TEMPORARY_STATUS = (408, 429)
 _ASK_AGAIN_SECS = 60
-_MOST_UNUSABLE = 1000
+_MAX_UNUSABLE = 1000
 
 
 def schema_id(value: bytes) -> int | None:
@@ -66,17 +66,17 @@ class Registry:
         if found and found.kind == kind:
             self._known[number] = found
             return found.texts
-        problem = f"has schema id {number}, which is {self._misfit(number, found)}"
+        problem = f"has schema id {number}, which is {self._why_unusable(number, found)}"
         if not self._lenient:
             fix = "If it is only a stray message, data_config.on_damaged: SKIP rejects it."
             raise MessageError(f"{problem} {fix}", place)
         log.warning("Rejecting each message that %s", problem)
-        if len(self._unusable) >= _MOST_UNUSABLE:
+        if len(self._unusable) >= _MAX_UNUSABLE:
             self._unusable = {}
         self._unusable[number] = time.monotonic()
         return None
 
-    def _misfit(self, number: int, found: Registered | None) -> str:
+    def _why_unusable(self, number: int, found: Registered | None) -> str:
         if found is None:
             fix = f'Check schema_registry, or for Avro add schema_files: "{number}=PATH".'
             return f"not in {' or '.join(self._places)}. {fix}"
@@ -86,7 +86,7 @@ class Registry:
 
     def _look_up(self, number: int) -> Registered | None:
         client = self._client
-        if not client or not (schema := _ask(lambda: client.get_schema(number))):
+        if not client or not (schema := _request(lambda: client.get_schema(number))):
             return None
         rule_set = schema.rule_set.to_dict() if schema.rule_set else {}
         # Beside its lists of rules, it has settings such as enableAt.
@@ -107,7 +107,7 @@ class Registry:
 
     def _referred(self, reference: Any) -> Any:
         subject, version = reference.subject, reference.version
-        if found := _ask(lambda: self._client.get_version(subject, version, True)):
+        if found := _request(lambda: self._client.get_version(subject, version, True)):
             return found.schema
         raise SourceError(
             f"A schema refers to version {version} of {subject!r}, which the registry lacks. "
@@ -143,7 +143,7 @@ def _connect(source: KafkaServer) -> Any:
         ) from None
 
 
-def _ask(request: Callable[[], T]) -> T | None:
+def _request(request: Callable[[], T]) -> T | None:
     """None if the registry has no such thing."""
     from confluent_kafka.schema_registry import SchemaRegistryError
 

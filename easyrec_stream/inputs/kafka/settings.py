@@ -102,7 +102,7 @@ class Settings:
             "allow.auto.create.topics": False,
             "socket.keepalive.enable": True,
             "reconnect.backoff.max.ms": 2000,
-            "error_cb": listener.hear,
+            "error_cb": listener.record,
             "logger": _ClientLog(self.without_secrets, verbose="debug" in self._given),
         }
         try:
@@ -132,10 +132,10 @@ class ErrorListener:
         self._last: KafkaError | None = None
         self._refusal: KafkaError | None = None
         self._missed_token = False
-        self.heard = 0
+        self.count = 0
 
-    def hear(self, error: KafkaError) -> None:
-        self.heard += 1
+    def record(self, error: KafkaError) -> None:
+        self.count += 1
         # The client keeps asking for a token, so an old one that is refused meanwhile is an outage.
         self._missed_token |= bool(_NO_TOKEN.search(error.str()))
         if self._missed_token and error.code() == KafkaError._AUTHENTICATION:
@@ -146,7 +146,7 @@ class ErrorListener:
             self._last = error
 
     def check(self) -> None:
-        """Raises if a broker has refused the connection. The client would retry for ever."""
+        """Raises if a broker has refused the connection. The client would retry forever."""
         if self._refusal:
             raise self.error(self._refusal, "connect")
 

@@ -1,7 +1,6 @@
 """Writes tables to a Kafka topic, in the form that `KafkaInput` reads."""
 
 import json
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -21,7 +20,7 @@ from easyrec_stream.storage.retry import Retrier
 
 #: Brokers take a megabyte in a message by default.
 _ARROW_BYTES = 512 << 10
-_USUAL = MessageQuoting(DatasetConfig())
+_DEFAULT_QUOTING = MessageQuoting(DatasetConfig())
 _POLL_SECS = 0.1
 _REPORT_SECS = 1.0
 #: Reported for the messages that were waiting behind the one that failed.
@@ -56,19 +55,21 @@ class KafkaWriter:
 
     def ensure_topic(self, shards: int = 1) -> list[str]:
         """Creates the topic if it is absent, and gives the ids of its partitions."""
-        retrier = Retrier(self._source.max_outage_secs, threading.Event())
+        retrier = Retrier(self._source.max_outage_secs)
         return [str(number) for number in retrier.call(lambda: self._partitions(shards))]
 
-    def write(self, table: pa.Table, shard: str, quoting: MessageQuoting = _USUAL) -> None:
+    def write(
+        self, table: pa.Table, shard: str, quoting: MessageQuoting = _DEFAULT_QUOTING
+    ) -> None:
         """Returns once the broker has all the rows, in order and each once."""
         if self._producer is None:
-            patience = max(self._source.max_outage_secs, self._settings.timeout_secs)
+            timeout_secs = max(self._source.max_outage_secs, self._settings.timeout_secs)
             defaults = {
                 "enable.idempotence": True,
                 "enable.gapless.guarantee": True,
                 "compression.type": "lz4",
                 "delivery.report.only.error": True,
-                "message.timeout.ms": int(min(patience, 86_400) * 1000),
+                "message.timeout.ms": int(min(timeout_secs, 86_400) * 1000),
             }
             self._producer = self._settings.connect(Producer, self._listener, defaults)
         try:

@@ -24,7 +24,7 @@ from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 log = logging.getLogger(__name__)
 
 #: How often the files are checked. They are reloaded once they are unchanged between two checks.
-LOOK_SECS = 2.0
+CHECK_SECS = 2.0
 
 
 class Edges:
@@ -108,42 +108,42 @@ class LiveTables:
         self._lock = threading.Lock()
         self._tables: SamplerTables | None = None
         #: The files' stamps at the last load (even a failed one), and at the last check.
-        self._read_at: Any = None
-        self._seen: Any = None
-        self._next_look = 0.0
-        self._looking: threading.Thread | None = None
+        self._loaded_stamps: Any = None
+        self._last_stamps: Any = None
+        self._next_check = 0.0
+        self._checking: threading.Thread | None = None
 
     def current(self) -> SamplerTables:
         """The first call reads the files. Later readings run in a thread, and delay no batch."""
         with self._lock:
             if self._tables is None:
-                self._read_at = self._seen = self._stamps()
+                self._loaded_stamps = self._last_stamps = self._stamps()
                 self._tables = self._read()
-            elif time.monotonic() >= self._next_look and not (
-                self._looking and self._looking.is_alive()
+            elif time.monotonic() >= self._next_check and not (
+                self._checking and self._checking.is_alive()
             ):
-                looking = threading.Thread(target=self._look, name="easyrec-stream-tables")
-                looking.start()
-                self._looking = looking
+                checking = threading.Thread(target=self._refresh, name="easyrec-stream-tables")
+                checking.start()
+                self._checking = checking
             return self._tables
 
     def release(self, user: object) -> None:
         self.users.discard(user)
-        if looking := self._looking:
-            looking.join()
+        if checking := self._checking:
+            checking.join()
 
-    def _look(self) -> None:
-        before, self._seen = self._seen, self._stamps()
-        if self._read_at != self._seen == before:
-            self._read_at = self._seen
+    def _refresh(self) -> None:
+        before, self._last_stamps = self._last_stamps, self._stamps()
+        if self._loaded_stamps != self._last_stamps == before:
+            self._loaded_stamps = self._last_stamps
             try:
                 tables = self._read()
             except (StreamError, MemoryError) as error:
                 log.warning("The sampler keeps its old tables; the new ones are invalid: %s", error)
             else:
                 # A file that changed meanwhile may have been read half old and half new.
-                self._tables = tables if self._stamps() == self._seen else self._tables
-        self._next_look = time.monotonic() + LOOK_SECS
+                self._tables = tables if self._stamps() == self._last_stamps else self._tables
+        self._next_check = time.monotonic() + CHECK_SECS
 
     def _read(self) -> SamplerTables:
         tables = SamplerTables(self._settings, self._reader)

@@ -77,6 +77,6 @@ def require_expired(path: Path, expiry_secs: float, remove: bool = False) -> Non
 
 def _pending(path: Path, left_secs: float) -> PendingError:
     return PendingError(
-        f"Another writer is at work on {str(path.parent.parent)!r}. If it has died, its lease "
+        f"Another writer is active in {str(path.parent.parent)!r}. If it has died, its lease "
         f"expires in {left_secs:.0f} s (pending_expiry_secs)."
     )

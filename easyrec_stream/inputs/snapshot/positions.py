@@ -1,4 +1,4 @@
-"""How positions name a snapshot, and how a job goes on from its end into the source topic."""
+"""How positions name a snapshot, and how a job continues from its end into the source topic."""
 
 import json
 import logging
@@ -55,7 +55,7 @@ def continue_after_snapshot(topic: str, saved: Offset) -> Offset:
         snapshot = Snapshot(match[1])
     except StreamError as error:
         raise PositionError(
-            f"{where} is in a snapshot, whose manifest says where to go on in {topic}. {error} "
+            f"{where} is in a snapshot, whose manifest says where to continue in {topic}. {error} "
             "Put it back, or set offset_time."
         ) from error
     if snapshot.manifest["recipe"]["topic"] != topic:
@@ -71,9 +71,11 @@ def continue_after_snapshot(topic: str, saved: Offset) -> Offset:
     )
     if passed < int(rows):
         raise PositionError(
-            f"{where} has not reached the end of the snapshot {match[1]!r}, so going on in {topic} "
-            "would leave a gap. Finish the snapshot first, without drop_remainder."
+            f"{where} has not reached the end of the snapshot {match[1]!r}, so continuing in "
+            f"{topic} would leave a gap. Finish the snapshot first, without drop_remainder."
         )
     if split_id:
-        log.warning("Only some folds of the snapshot were trained on; the others stay left out.")
+        log.warning(
+            "Only some folds of the snapshot were trained on; the other folds will not be read."
+        )
     return Offset.parse(json.dumps(snapshot.manifest["end"]), where)

@@ -61,7 +61,7 @@ class SnapshotTarget:
         has_skipped = counts.get("skipped") or counts.get("damaged_stretches")
         if has_skipped and live.config.data_config.on_damaged != DatasetConfig.SKIP:
             raise DamageError(
-                f"The snapshot {snapshot.folder!r} was written past damage in {live.topic}. "
+                f"The snapshot {snapshot.folder!r} lacks rows that were damaged in {live.topic}. "
                 "Delete it to read the source again, or set data_config.on_damaged: SKIP."
             )
         log.info("Reading the snapshot %s in place of %s.", snapshot.folder, live.topic)
@@ -124,7 +124,7 @@ class SnapshotRecorder:
         source = self._target.source
         data = source.config.data_config
         if self._restored and not self._is_at_start():
-            log.info("This run resumes within %s, so it saves no snapshot.", source.topic)
+            log.info("This run resumes in the middle of %s, so it saves no snapshot.", source.topic)
             return
         repeats = source.repeatable and source.mode == "train" and data.num_epochs != 1
         obstacles = ["max_records"] * bool(data.max_records)
@@ -149,7 +149,7 @@ class SnapshotRecorder:
                 self._start = self._pipeline.offset
             self._writer = writer
         except PendingError as error:
-            log.warning("%s This run reads through without saving.", error)
+            log.warning("%s This run reads the source without saving a snapshot.", error)
         finally:
             if not self._writer:
                 writer.close()

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from easyrec_stream import storage
 from easyrec_stream.columns.names import find_columns, folded
-from easyrec_stream.errors import ConfigError, DamageError, SourceError, suggest
+from easyrec_stream.errors import ConfigError, DamageError, SourceError, first_few, suggest
 from easyrec_stream.inputs.files.paths import open_file, stamp_of
 from easyrec_stream.inputs.files.row_groups import open_parquet, read_group
 
@@ -20,7 +20,6 @@ VERSION = 1
 MANIFEST = "_manifest.json"
 PENDING = "_pending"
 _DAMAGE_ADVICE = "Replace it with an undamaged copy, or write it again."
-_BLOCK_BYTES = 2 << 20
 TIME = "_time"
 #: Where each row came from.
 ORIGINS = pa.schema(
@@ -156,7 +155,7 @@ def _complete(folder: str) -> str:
     if len(inside) == 1:
         return inside[0]
     if inside:
-        names = ", ".join(map(os.path.basename, inside[:10]))
+        names = first_few(map(os.path.basename, inside), 10, ", ")
         raise ConfigError(f"{folder!r} holds several snapshots ({names}). Name one of them.")
     if any(storage.exists(os.path.join(each, PENDING)) for each in [folder, *children]):
         raise SourceError(
@@ -180,11 +179,8 @@ def damaged(path: str | Path, how: str) -> SourceError:
 
 
 def sha256(path: str | Path) -> str:
-    checksum = hashlib.sha256()
     with open_file(_find(str(path))) as file:
-        while block := file.read(_BLOCK_BYTES):
-            checksum.update(block)
-    return checksum.hexdigest()
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def digest(value: Any) -> str:

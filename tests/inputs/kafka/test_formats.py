@@ -137,8 +137,14 @@ def as_json(cells):
     return ("{" + ", ".join(members) + "}").encode()
 
 
+def all_chunks(parser, values):
+    while values:
+        yield (chunk := parser(values))
+        values = values[1 if chunk.damage else chunk.sequences[-1] + 1 :]
+
+
 def outcome(parser, values):
-    (chunk,) = parser(values)
+    (chunk,) = all_chunks(parser, values)
     checked = Checker(CONFIG, "train", SCHEMA, "any").check(chunk, np.arange(len(values)), None, 0)
     rows = zip(checked.codes, checked.table.to_pylist(), strict=True)
     return ["dropped" if code else repr(row) for code, row in rows]
@@ -209,7 +215,7 @@ def test_a_restart_at_arrow_messages_that_do_not_fit_can_get_past_them(broker, t
 def arrow_fates(*values):
     """Each row's id, or why it was dropped."""
     schema, fates = Schema(PLAIN, "train"), []
-    for chunk in ArrowValues(schema, "any", BUDGET)(list(values)):
+    for chunk in all_chunks(ArrowValues(schema, "any", BUDGET), list(values)):
         if chunk.damage:
             fates.append(chunk.damage.why)
             continue
@@ -311,7 +317,7 @@ def test_a_damaged_arrow_message_does_not_take_the_next_one_with_it(changes):
     damaged = bytearray(sound)
     for place, byte in changes:
         damaged[place % len(sound)] = byte
-    chunks = list(parser([bytes(damaged), sound]))
+    chunks = list(all_chunks(parser, [bytes(damaged), sound]))
     assert chunks[0].damage or chunks[0].sequences[0] == 0
     assert chunks[-1].rows["id"].to_pylist()[-2:] == [1, 2]
 
@@ -325,5 +331,5 @@ def test_json_keys_match_whatever_their_punctuation_unless_a_closer_one_is_there
     mixed = [b'{"I D": 1}', b'{"I D": 2, "id": 3}', b'{"I D": 4, "id": null}']
     # The second time, the keys are known and Arrow's parser is used where it can be.
     for values, ids in [(mixed, ["1", "3", None])] * 2 + [(mixed[:1], ["1"])] * 2:
-        [chunk] = parse(values)
+        [chunk] = all_chunks(parse, values)
         assert chunk.rows["id"].cast(pa.string()).to_pylist() == ids

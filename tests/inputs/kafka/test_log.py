@@ -96,7 +96,7 @@ def test_a_checkpoint_wins_over_the_configured_start(broker, topic):
 
 
 @pytest.mark.parametrize(
-    ("position", "message"), [("99", r"99 lies beyond the end \(10\)"), ('"3abc"', "are offsets")]
+    ("position", "message"), [("99", r"99 is beyond the end \(10\)"), ('"3abc"', "are offsets")]
 )
 def test_a_position_that_is_not_in_the_log_is_refused(broker, timed, position, message):
     with (

@@ -193,7 +193,7 @@ def test_edges_to_unknown_items_are_left_out_with_a_warning(tmp_path, caplog):
 
 
 def test_a_changed_table_is_picked_up_and_a_bad_one_is_not(tmp_path, config, monkeypatch, caplog):
-    monkeypatch.setattr(tables, "LOOK_SECS", 0.01)
+    monkeypatch.setattr(tables, "CHECK_SECS", 0.01)
     config.data_config.num_epochs = 0
     deadline = time.monotonic() + 60
 

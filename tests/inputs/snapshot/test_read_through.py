@@ -75,7 +75,7 @@ def test_a_second_writer_reads_through_without_writing(topic, caplog, workers):
         rows = tuples(next(first.batches()).table)
         shares = [read(through(topic), task_index=i, task_num=workers)[0] for i in range(workers)]
         assert sorted(row for share in shares for row in share) == sorted(topic.rows)
-        assert "reads through without saving" in caplog.text
+        assert "reads the source without saving" in caplog.text
         assert not complete(topic)
         assert sorted(rows + rest(first)) == sorted(topic.rows)
     assert replay(topic.folder / "kept") == topic.rows
@@ -216,5 +216,5 @@ def test_a_snapshot_that_was_written_past_damage_does_not_pass_for_its_source(tm
         with topic.open(f"{saving} on_damaged: SKIP") as source:
             assert len(memory.column(source.batches())) == 15
     assert "The snapshot lacks rows of its source: 5 skipped." in caplog.text
-    with pytest.raises(es.StreamError, match="was written past damage"):
+    with pytest.raises(es.StreamError, match="lacks rows that were damaged"):
         topic.open(saving)

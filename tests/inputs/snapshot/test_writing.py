@@ -83,7 +83,7 @@ def test_kill_9_leaves_nothing_valid_and_the_next_writer_recovers(topic, capsys,
     with pytest.raises(es.StreamError, match="is not complete"):
         replay(folder)
     assert main([*command, "--pending-expiry-secs", "3600"]) == 1
-    assert "Another writer is at work" in capsys.readouterr().err
+    assert "Another writer is active" in capsys.readouterr().err
     assert age_leases(folder, 61)
     topic.snapshot()
     assert replay(folder) == topic.rows
