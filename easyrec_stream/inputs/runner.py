@@ -76,10 +76,16 @@ class ReadRunner:
         if sampler:
             sampler.tables.current()  # A bad table must fail before a batch moves the position.
         next_batch = recorder.record_next if recorder else pipeline.next
+        before = pipeline.offset if sampler else ""
         while (batch := next_batch(idle_secs)) is not None:
             if len(batch) or idle_secs is not None:
                 if sampler:
-                    sampler.add_negatives(batch)
+                    try:
+                        sampler.add_negatives(batch)
+                    except StreamError:
+                        self.seek(Offset.parse(before))  # The batch is not handed over.
+                        raise
+                    before = batch.offset
                 yield batch
 
     def close(self) -> None:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from easyrec_stream.columns.arrays import Int64s, contiguous, to_bools, to_numpy
 from easyrec_stream.columns.values import convert
+from easyrec_stream.errors import SourceError
 from easyrec_stream.features.sampler import SamplerSettings
 from easyrec_stream.inputs.sampling.ids import keys_of
 from easyrec_stream.inputs.sampling.tables import SamplerTables, shared_tables
@@ -54,21 +55,22 @@ class Sampler:
     def _draw(
         self, tables: SamplerTables, rng: np.random.Generator, items: Int64s, users: Int64s
     ) -> Int64s:
-        """Excludes the batch's items and positives, or fewer of them if too few items remain."""
-        exclusions = [items, items[:0]]
+        """Excludes the batch's items and its users' positives."""
+        excluded, what, other_fix = items, "own items", ""
         if tables.positives:
             positives = tables.ids[tables.positives.of(np.unique(users))[2]]
-            exclusions.insert(0, np.concatenate([items, positives]))
-        for excluded in exclusions:
-            if (rows := tables.pool.draw(rng, self._settings.count, excluded)) is not None:
-                return rows
-            self._warn_once(
-                "too few items",
-                f"A batch's own items and positives leave too few of the {len(tables.pool):,} "
-                "items to draw from, so such batches get negatives that are among them. Use a "
-                "larger table or a smaller batch_size.",
+            excluded, what = np.concatenate([items, positives]), "items and its users' positives"
+            other_fix = " A sampler without _v2 excludes only the batch's items."
+        elif self._settings.in_memory:
+            other_fix = " Or lower num_sample and num_eval_sample."
+        rows = tables.pool.draw(rng, self._settings.count, excluded)
+        if rows is None:
+            raise SourceError(
+                f"A batch's {what} leave too few of the sampler's {len(tables.pool):,} items to "
+                "draw negatives from, and the model would learn to rank a row's own item low. Use "
+                f"a larger table or a smaller batch_size.{other_fix}"
             )
-        raise AssertionError("The tables were checked to hold enough items.")
+        return rows
 
     def _ids(self, tables: SamplerTables, batch: Batch, field: str) -> tuple[Int64s, Int64s]:
         """The field's ids that can be in a table, and the rows that they are from."""

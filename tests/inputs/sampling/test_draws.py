@@ -63,18 +63,23 @@ def test_in_memory_is_uniform_and_never_draws_an_item_twice(tmp_path):
 
 
 @pytest.mark.parametrize("kind", KINDS[:3])
-def test_a_batch_that_excludes_every_item_gets_negatives_and_a_warning(tmp_path, kind, caplog):
-    positives = [(0, item, 1) for item in range(4)]
-    records, weights = [(0, item) for item in range(4)] * 2, dict.fromkeys(range(4), 1)
+def test_a_batch_that_excludes_every_item_stops_the_job_and_is_not_lost(tmp_path, kind):
+    positives = [(9, item, 1) for item in range(4)]
+    records, weights = [(0, item) for item in (0, 0, 0, 0, 0, 1, 2, 3)], dict.fromkeys(range(4), 1)
     config = sampler_config(tmp_path, kind, records, weights, positives, sampler="num_sample: 3")
-    assert len(drawn(read_batches(config))) == 6
-    assert caplog.text.count("leave too few of the 4 items") == 1
+    with es.Input.from_config(config) as source:
+        batches = source.batches()
+        assert 0 not in drawn([next(batches)])
+        with pytest.raises(es.StreamError, match=r"too few of the sampler's 4 items.*batch_size"):
+            next(batches)
+        assert totals(source.offset).trained == 4
 
 
-def test_v2_gives_up_the_users_positives_before_the_batchs_items(tmp_path):
+def test_v2_stops_if_the_users_positives_are_all_the_items(tmp_path):
     positives = [(0, item, 1) for item in range(3)]
     config = sampler_config(tmp_path, KINDS[2], [(0, 1)], positives=positives, sampler=MANY)
-    assert set(drawn(read_batches(config))) == {0, 2}
+    with pytest.raises(es.StreamError, match=r"users' positives leave too few.*without _v2"):
+        read_batches(config)
 
 
 @pytest.mark.parametrize("kind", KINDS)
