@@ -52,10 +52,12 @@ class DeniedError(SourceError):
 class ObjectPath(str):
     """The URL of an object that exists. It knows its store, so it can be opened like a file."""
 
-    __slots__ = ("listed_stamp", "store")
+    __slots__ = ("etag", "listed_stamp", "store")
     store: "Store"
     #: The size and the modification time, when the object was found.
     listed_stamp: tuple[int, int]
+    #: The store's own checksum of the content, at that time.
+    etag: str
 
     @classmethod
     def of(cls, store: "Store", metadata: Any) -> Self:
@@ -63,6 +65,7 @@ class ObjectPath(str):
         # In whole seconds, because a listing may give a finer time than a HEAD request does.
         seconds = int(metadata["last_modified"].timestamp())
         path.store, path.listed_stamp = store, (metadata["size"], seconds)
+        path.etag = (metadata["e_tag"] or "").strip('"')
         return path
 
     def is_folder_marker(self) -> bool:

@@ -152,15 +152,16 @@ class FileInput(Input):
                 yield Chunk(damage=Damage(where, why, nbytes=part.nbytes, state="gone"))
                 return
             yield Chunk()
-        partitions, token = self.partitions(part.path), catalog.token(part.path)
+        partitions = self.partitions(part.path)
         if self._backfilled and self._was_backfilled(shard, part.path):
-            yield Chunk(last=True, token=token)
+            yield Chunk(last=True, token=catalog.token(shard, part, is_last=False))
             return
         try:
             catalog.check_unchanged(part.path)
             # One chunk ahead, so that the checkpoint with the last row says that the file is done.
             chunks = itertools.chain(self.read_part(part, sequence), [None])
             for chunk, following in itertools.pairwise(chunks):
+                token = catalog.token(shard, part, is_last=following is None)
                 catalog.check_unchanged(part.path)
                 assert chunk is not None
                 chunk = _with_partitions(chunk, partitions)

@@ -16,12 +16,14 @@ from dataclasses import dataclass, replace
 from easyrec_stream.errors import ConfigError, PositionError, SourceError
 from easyrec_stream.inputs.files.object_paths import ObjectPaths
 from easyrec_stream.inputs.files.paths import (
+    WHOLE_FINGERPRINT_BYTES,
     Paths,
     fingerprint,
     fingerprints,
     place_in_turn,
     stamp_of,
 )
+from easyrec_stream.inputs.files.versions import FileVersion
 from easyrec_stream.positions.offsets import Offset
 from easyrec_stream.positions.position import Counts, Position
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
@@ -33,6 +35,10 @@ log = logging.getLogger(__name__)
 
 #: Each part takes memory however small it is, so the number of parts below 1 MB is limited.
 _MAX_SMALL_PARTS = 10_000
+#: A part's checksum grows by this much with each chunk, which keeps it ahead of the rows.
+_CHECKSUM_STEP = 4 << 20
+#: A number, a date or a UUID in a name.
+_SERIAL = re.compile(r"[0-9a-f-]*[0-9][0-9a-f-]*")
 
 Stamp = tuple[int, int]
 
@@ -67,8 +73,6 @@ class Missing:
     name: str
     start: int
     nbytes: int
-    #: As `Catalog.token` gave it, if known.
-    token: str | None
     #: The time of the first scan that lacked it.
     since: float
 
@@ -99,6 +103,8 @@ class Catalog:
         self._unsettled: dict[str, tuple[Stamp, float]] = {}
         #: By shard id.
         self._parts: dict[str, FilePart] = {}
+        #: Also by shard id, as far as this worker knows them.
+        self._versions: dict[str, FileVersion] = {}
         #: By name, the fingerprint of each file that this run or an earlier one has used.
         self._contents: dict[str, str] = {}
         #: By fingerprint and then by shard id.
@@ -149,23 +155,51 @@ class Catalog:
         """Whether the file could still be settling under a new name."""
         return (self._scanned_at or 0) - missing.since < self._settle_secs
 
-    def token(self, path: str) -> str | None:
-        """The file's time in milliseconds, which a rename keeps. A moved object gets a new one."""
-        file = self._files.get(path)
-        return None if file is None or isinstance(path, ObjectPath) else _token(file.stamp)
+    def token(self, shard: Shard, part: FilePart, is_last: bool) -> str:
+        """For the next chunk of the part."""
+        version = self._versions[shard.id]
+        if part.size > WHOLE_FINGERPRINT_BYTES:
+            whole = part.stop - part.start
+            nbytes = whole if is_last else min(version.nbytes + _CHECKSUM_STEP, whole)
+            version = self._versions[shard.id] = version.extended(part.path, part.start, nbytes)
+        return version.token
 
     def check_unchanged(self, path: str, as_listed: bool = False) -> Stamp:
         """Raises FileNotFoundError if the file is gone."""
         file, stamp = self._files.get(path), stamp_of(path, as_listed)
         if file is None:
             raise FileNotFoundError(path)
-        if stamp != file.stamp and fingerprint(path) != file.fingerprint:
-            raise SourceError(
-                f"{path!r} changed while it was in use, so its position no longer fits. Put the "
-                "old content back. Write new records to a new file, and rename it into place."
-            )
+        if stamp != file.stamp:
+            # An object is looked up again for its new ETag.
+            current = (path.store.find(path) or path) if isinstance(path, ObjectPath) else path
+            parts = {shard.id: self._parts.get(shard.id) for shard in file.shards}
+            if fingerprint(path) != file.fingerprint or not all(
+                self._adopt_version(id, replace(part, path=current), stamp)
+                for id, part in parts.items()
+                if part
+            ):
+                raise SourceError(
+                    f"{path!r} changed while it was in use, so its position no longer fits. Put "
+                    "the old content back. Write new records to a new file, and rename it into "
+                    "place."
+                )
         file.stamp = stamp
         return stamp
+
+    def _adopt_version(self, id: str, part: FilePart, stamp: Stamp) -> bool:
+        """Notes the file's time for a shard, unless the bytes that it has read are different."""
+        current, known = FileVersion.of(part.path, stamp), self._versions.get(id)
+        if known and part.size > WHOLE_FINGERPRINT_BYTES:
+            if not known.is_in(part.path, part.start, current.mark):
+                return False
+            current = replace(known, mark=current.mark)
+        self._versions[id] = current
+        if isinstance(at := self._restored.get(id), Position) and at.token not in (
+            None,
+            current.token,
+        ):
+            self._restored[id] = replace(at, token=current.token)
+        return True
 
     def _stamps(self, files: dict[str, str]) -> dict[str, Stamp]:
         """By path, for the listed files that are still there."""
@@ -196,16 +230,18 @@ class Catalog:
                 is_last = _shard_id(name, start + self._part_bytes) not in restored
                 nbytes = _size_of(at.fingerprint) - start if is_last else self._part_bytes
                 self._contents[name] = at.fingerprint
-                self._missing[at.fingerprint][id] = Missing(name, start, nbytes, at.token, now)
+                self._missing[at.fingerprint][id] = Missing(name, start, nbytes, now)
+                if at.token:
+                    self._versions[id] = FileVersion.from_token(at.token)
                 if not at.closed:
                     self._unfinished.append(self._shard(name, start, at.fingerprint))
 
     def _note_missing(self, path: str, now: float) -> None:
-        token, file = self.token(path), self._files.pop(path)
+        file = self._files.pop(path)
         for shard in file.shards:
             part = self._parts.pop(shard.id)
             name = shard.id.removesuffix(f"@{part.start}") if part.start else shard.id
-            missing = Missing(name, part.start, part.stop - part.start, token, now)
+            missing = Missing(name, part.start, part.stop - part.start, now)
             self._missing[file.fingerprint][shard.id] = missing
 
     def _has_settled(self, name: str, path: str, stamp: Stamp, now: float) -> bool:
@@ -218,8 +254,13 @@ class Catalog:
 
     def _admit_all(self, files: dict[str, str], stamps: dict[str, Stamp]) -> None:
         contents = fingerprints([path for path in files.values() if isinstance(path, ObjectPath)])
-        # Known names come first, or a copy of a file that is still there would look like a move.
-        for name in sorted(files, key=lambda name: name not in self._contents):
+
+        def rank(name: str) -> tuple[bool, bool]:
+            """Known names come first, then kept ones. Otherwise a copy could pass for a move."""
+            missing = self._missing.get(contents.get(files[name]) or "", {}).values()
+            return name not in self._contents, not any(_keeps_name(m.name, name) for m in missing)
+
+        for name in sorted(files, key=rank):
             path = files[name]
             try:
                 content = contents.get(path) or fingerprint(path, stamps[path][0])
@@ -238,10 +279,14 @@ class Catalog:
             own = _shard_id(name, part.start)
             if own in self._parts:
                 continue  # It was moved, and a copy of it has been put back.
-            former = None if own in missing else _former(missing, name, part, file.stamp)
+            former = None if own in missing else self._former(missing, name, part, file.stamp)
             if former and not part.start:
                 log.info("%r was moved to %r, and keeps its position.", former.name, path)
             shard = self._shard(former.name if former else name, part.start, file.fingerprint)
+            if former and isinstance(path, ObjectPath):  # A move may change the ETag.
+                self._versions[shard.id] = FileVersion.of(path, file.stamp)
+            if not self._adopt_version(shard.id, part, file.stamp):
+                raise _changed(path)
             if not former:
                 self._contents[name] = file.fingerprint
             missing.pop(shard.id, None)
@@ -251,6 +296,37 @@ class Catalog:
             self._missing.pop(file.fingerprint, None)
         self._unsettled.pop(path, None)
         self._files[path] = file
+
+    def _former(
+        self, missing: dict[str, Missing], name: str, part: FilePart, stamp: Stamp
+    ) -> Missing | None:
+        """Of the missing shards with this file's content, the one that `part` was before a move.
+
+        Equal content is not enough, since a new file may equal one that was deleted.
+        """
+        candidates = {id: shard for id, shard in missing.items() if shard.start == part.start}
+        is_object, mark = isinstance(part.path, ObjectPath), FileVersion.of(part.path, stamp).mark
+        for id, shard in candidates.items():
+            if not is_object and id in self._versions and self._versions[id].mark == mark:
+                return shard
+        # A move by copying changes the time, as every move of an object does. That leaves the name.
+        candidates = {id: s for id, s in candidates.items() if not _are_siblings(s.name, name)}
+        for id, shard in candidates.items():
+            if _keeps_name(shard.name, name) or id not in self._versions:
+                return shard
+        # A moved object appears before the old one is deleted.
+        appeared = self._unsettled.get(part.path, (None, 0))[1]
+        for id, shard in candidates.items() if is_object else ():
+            saved = self._restored.get(id)
+            had_no_rows = isinstance(saved, Position) and saved.closed and not saved.counts.trained
+            if shard.since >= appeared - self._settle_secs and not had_no_rows:
+                raise PositionError(
+                    f"{part.path!r} has the same content as {shard.name!r}, which is gone, so it "
+                    "is unknown whether its rows were trained on. If it was moved, give it its "
+                    "former file name, in any folder. If it is new, put a copy of it back as "
+                    f"{shard.name!r} until it has been read."
+                )
+        return None
 
     def _cut(self, path: str, size: int) -> list[FilePart]:
         step = self._part_bytes
@@ -285,15 +361,12 @@ class Catalog:
         missing = self._missing.get(self._contents[name], {})
         ids = [id for id, shard in missing.items() if shard.name == name]
         if self._scanned_at is not None or not self._accept_repair(name, ids, file, parts):
-            raise PositionError(
-                f"{path!r} has changed since its position was saved, so it is unknown which of its "
-                "rows were trained on. Give each new file a name of its own; if this one was "
-                "edited, put the old content back, or train into another model_dir."
-            )
+            raise _changed(path)
         log.warning("%r has changed, but not in any row that was read, so reading goes on.", path)
         self._unfinished = [shard for shard in self._unfinished if shard.id not in ids]
         for id in ids:
             del missing[id]
+            self._versions.pop(id, None)
 
     def _accept_repair(self, name: str, ids: list[str], file: _File, parts: list[FilePart]) -> bool:
         """Moves a changed file's restored positions over to its new content, where they still fit.
@@ -325,22 +398,22 @@ def unreadable(path: str, error: OSError) -> SourceError:
     return SourceError(f"Cannot read {path!r}: {error.strerror or error}.")
 
 
-def _former(missing: dict[str, Missing], name: str, part: FilePart, stamp: Stamp) -> Missing | None:
-    """Of the missing shards with this file's content, the one that `part` was before a move.
+def _changed(path: str) -> PositionError:
+    return PositionError(
+        f"{path!r} has changed since its position was saved, so it is unknown which of its rows "
+        "were trained on. Give each new file a name of its own; if this one was edited, put the "
+        "old content back, or train into another model_dir."
+    )
 
-    Equal content is not enough, since a new file may equal one that was deleted.
-    """
-    token = None if isinstance(part.path, ObjectPath) else _token(stamp)
-    candidates = [shard for shard in missing.values() if shard.start == part.start]
-    for shard in candidates:
-        if token and shard.token == token:
-            return shard
-    for shard in candidates:
-        # A move by copying changes the file's time, but as a rule not its own name.
-        keeps_name = shard.name.rpartition("/")[2] == name.rpartition("/")[2]
-        if (keeps_name or not shard.token) and not in_other_partition(shard.name, name):
-            return shard
-    return None
+
+def _keeps_name(old: str, new: str) -> bool:
+    """As `done/a.csv` and `a.csv.done` keep the name of `a.csv`."""
+    return new.rpartition("/")[2].startswith(old.rpartition("/")[2])
+
+
+def _are_siblings(one: str, other: str) -> bool:
+    """Whether the names are two of a series, as `day1/part-0` and `day2/part-0` are."""
+    return _SERIAL.sub("#", one) == _SERIAL.sub("#", other) or in_other_partition(one, other)
 
 
 def in_other_partition(one: str, other: str) -> bool:
@@ -356,7 +429,3 @@ def _shard_id(name: str, start: int) -> str:
 def _size_of(content: str) -> int:
     """A fingerprint begins with the file's size."""
     return int(content.partition("-")[0])
-
-
-def _token(stamp: Stamp) -> str:
-    return str(stamp[1] // 10**6)

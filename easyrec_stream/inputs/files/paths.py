@@ -35,6 +35,8 @@ _URL = re.compile(r"(?!file:)([A-Za-z][A-Za-z0-9+.-]+)://")
 _REQUESTS_AT_ONCE = 32
 _SAMPLES = 16
 _SAMPLE_BYTES = 16 * 1024
+#: The fingerprint of a larger file covers only samples of it.
+WHOLE_FINGERPRINT_BYTES = _SAMPLES * _SAMPLE_BYTES
 
 
 def paths_of(setting: str, storage: ObjectStorage) -> "Paths | ObjectPaths":
@@ -136,7 +138,7 @@ def fingerprint(path: str, size: int | None = None) -> str:
     """
     with open_file(path) as file:
         size = file.size() if size is None else size
-        if size <= _SAMPLES * _SAMPLE_BYTES:
+        if size <= WHOLE_FINGERPRINT_BYTES:
             return f"{size}-{zlib.crc32(file.read(size)):08x}"
         checksum = 0
         for sample in range(_SAMPLES):

@@ -133,7 +133,7 @@ def test_a_folder_that_is_empty_at_a_restart_repeats_nothing(folder, workers):
 
 @pytest.mark.parametrize("settings", [FOLLOWING, ""])
 @pytest.mark.parametrize(
-    ("kind", "new"), list(zip(KINDS, ["done/a", "a.done", "z/b", "0"], strict=True))
+    ("kind", "new"), list(zip(KINDS, ["done/a", "a.done", "z/a-read", "0/a"], strict=True))
 )
 def test_a_file_that_is_moved_between_runs_keeps_its_position(folder, settings, kind, new):
     folder.put("a", numbered(0, 400), kind)
@@ -201,13 +201,65 @@ def test_files_with_equal_content_are_each_read(folder, settings):
         assert job.rest() == rows(0, 10)
 
 
-def test_the_equal_of_a_deleted_file_is_read_in_another_partition(folder):
-    folder.put("dt=1/a", numbered(0, 10))
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("country=de/a", "country=fr/a"),
+        ("2026-03-01/part-0", "2026-03-02/part-0"),
+        ("part-3fa85f64-beef-4562.csv", "part-c9bf9e57-1685-4c89.csv"),
+    ],
+)
+def test_the_equal_of_a_deleted_file_is_read_if_it_is_the_next_of_a_series(folder, old, new):
+    folder.put(old, numbered(0, 10))
     offset = read(folder.config())[1]
-    folder.delete("dt=1/a")
-    folder.put("dt=2/a", numbered(0, 10))
+    folder.delete(old)
+    time.sleep(0.02)  # The new file must not get the old one's time.
+    folder.put(new, numbered(0, 10))
     with Job(folder.config(), offset) as job:
         assert job.rest() == rows(0, 10)
+
+
+def test_a_file_may_get_any_name_but_an_object_must_say_whether_it_is_new(folder):
+    folder.put("monday", numbered(0, 10))
+    offset = read(folder.config())[1]
+    folder.move("monday", "tuesday")
+    if isinstance(folder, Bucket):
+        with pytest.raises(es.StreamError, match="same content as 'monday', which is gone"):
+            Job(folder.config(), offset)
+        folder.put("monday", numbered(0, 10))
+    with Job(folder.config(), offset) as job:
+        assert job.rest() == (rows(0, 10) if isinstance(folder, Bucket) else [])
+
+
+def large_file(edited=False):
+    """The edit lies between the samples of the file's fingerprint."""
+    lines = [f"0,{number:0200},1\n" for number in range(3000)]
+    lines[130] = lines[130].replace("0,", "1,", 1) if edited else lines[130]
+    return "".join(lines).encode()
+
+
+@pytest.mark.parametrize("settings", ["", "file_part_mb: 0.1"])
+def test_an_edit_that_keeps_a_large_files_size_is_seen_and_a_copy_is_accepted(folder, settings):
+    folder.put_bytes("a", large_file())
+    config = folder.config(f"{settings} batch_size: 1000")
+    with Job(config) as job:
+        seen, offset = job.take(1), job.offset
+    folder.put_bytes("a", large_file(edited=True))
+    with pytest.raises(es.StreamError, match="has changed since its position was saved"):
+        Job(config, offset)
+    folder.put_bytes("a", large_file())
+    with Job(config, offset) as job:
+        assert len(set(seen + job.rest())) == totals(job.offset).trained == 3000
+
+
+def test_such_an_edit_is_seen_while_the_folder_is_followed(folder):
+    folder.put_bytes("a", large_file())
+    with Job(folder.config(f"{FOLLOWING} batch_size: 1000")) as job:
+        job.take(3000)
+        time.sleep(1)  # An object's time is in seconds.
+        folder.put_bytes("a", large_file(edited=True))
+        with pytest.raises(es.StreamError, match="changed while it was in use"):
+            job.take(1)
 
 
 def test_the_equal_of_a_deleted_file_is_read_if_it_was_written_later(tmp_path):
