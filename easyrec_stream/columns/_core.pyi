@@ -51,8 +51,9 @@ def decode(
 def gather(batches: tuple[Any, ...], rows: Any, schema: Any, /) -> Any:
     """A record batch of these rows, which are int64 and counted through all the batches."""
 
-def id_forms(batch: Any, columns: tuple[Any, ...], /) -> dict[int, Any]:
+def id_forms(batch: Any, columns: tuple[Any, ...], /) -> tuple[dict[int, Any], list[int]]:
     """By the place of each column that may hold an ambiguous id, a byte for each row: its form.
+    And for every column in order, a bit for each whole number from 0 to 63 that it holds.
 
     A column is (its place, its lists' separators, whether spaces count, whether quotes count).
     """

@@ -13,17 +13,14 @@ import pyarrow.compute as pc
 from easyrec_stream.columns.arrays import Bools, one_batch, text_buffers, to_bools
 from easyrec_stream.columns.compiled import core
 from easyrec_stream.columns.values import LOST_DIGITS, lost_digits
-from easyrec_stream.config.fields import (
-    expand_names,
-    fields_as_written,
-)
+from easyrec_stream.config.fields import expand_names, fields_as_written
 from easyrec_stream.features import cells, kinds, settings
 from easyrec_stream.features.feature import Feature, Fields
 from easyrec_stream.features.formula import evaluate_table
 from easyrec_stream.features.kinds import resolve_features
 from easyrec_stream.features.lists import DefaultSeparatorCheck
 from easyrec_stream.features.numpy_equivalents import numpy_equivalent
-from easyrec_stream.features.parts import Part, numbers_part, parsing_part
+from easyrec_stream.features.parts import Part, feature_part, numbers_part, parsing_part
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 
@@ -32,6 +29,31 @@ _NOT_BINARY = "label is not from 0 to 1, as the loss_type needs"
 _SEVERAL_STEPS = "several steps, but no sequence_length"
 _GAP = "empty value in a vector (if it is meant, set data_config.text_as_written)"
 _LARGE = 2.0**64
+_OUT_OF_RANGE = (
+    "are negative or not below its num_buckets, so the model would treat them all as id 0. Raise "
+    "num_buckets, use hash_bucket_size instead, or drop those rows with a filter."
+)
+_UNKNOWN = (
+    "are not in its vocabulary, so the model would treat them all as its first word. Check that "
+    "the vocabulary is for this field and spells its words alike, or use hash_bucket_size or "
+    "ev_params instead."
+)
+_PAST_LOOKUP_LIMIT = (
+    "would be dropped, because a row keeps only its first 10 matches. Set lookup_max_sel_elem_num "
+    "to the number that you want."
+)
+
+
+class IdLimit(NamedTuple):
+    """One way in which a feature can lose ids. They are counted, and too many stop training."""
+
+    #: What a position counts them under.
+    name: str
+    field: str
+    #: The largest share of the ids that may be lost.
+    max_share: float
+    #: What happens to them and how to prevent it, to end a sentence about them.
+    problem: str
 
 
 @dataclass(frozen=True)
@@ -44,24 +66,21 @@ class ValueCheck:
     test: Callable[[pa.Table], Bools] | Part
     #: A number of smaller magnitude cannot fail, so a column of those is not checked.
     safe_below: float = 0.0
-    #: The feature whose ids the part also counts against `num_buckets`, if any.
-    counted_feature: str = ""
+    #: The limit against which the part also counts ids, if any.
+    limit: IdLimit | None = None
 
 
 class IdCounts(NamedTuple):
-    """For each row, how many integer ids a feature has, and how many are outside `num_buckets`."""
+    """For each row, how many ids a feature has, and how many of them it loses."""
 
     ids: np.ndarray
     beyond: np.ndarray
-
-    def totals(self) -> tuple[int, int]:
-        return int(self.ids.sum()), int(self.beyond.sum())
 
 
 class Checked(NamedTuple):
     #: Each check that failed, with the rows that failed it.
     failing: list[tuple[ValueCheck, Bools]]
-    id_counts: list[tuple[ValueCheck, IdCounts]]
+    id_counts: dict[IdLimit, IdCounts]
 
 
 class ValueChecks:
@@ -83,7 +102,7 @@ class ValueChecks:
         if mode != "predict":
             self._checks += _label_checks(data, fields, settings.binary_labels(config))
         for feature in features:
-            self._checks += _feature_checks(feature, self._place, as_written, modelled)
+            self._checks += _feature_checks(feature, self._place, as_written, modelled, mode)
 
     def run(self, table: pa.Table, is_below: Callable[[str, float], bool] | None = None) -> Checked:
         """Checks a typed table with defaults applied.
@@ -93,15 +112,15 @@ class ValueChecks:
         checks = [c for c in self._checks if not (is_below and is_below(c.field, c.safe_below))]
         parts = {at: c.test for at, c in enumerate(checks) if isinstance(c.test, Part)}
         failed: dict[int, Bools] = {}
-        id_counts = []
+        id_counts = {}
         if parts:
             batch = one_batch(table.select(list(self._places)))
             found, counts = core.check(tuple(parts.values()), batch)
             places = list(parts)
             for at, pairs in counts.items():
-                if (check := checks[places[at]]).counted_feature:
+                if limit := checks[places[at]].limit:
                     numbers = np.frombuffer(pairs, np.int32)
-                    id_counts.append((check, IdCounts(numbers[::2], numbers[1::2])))
+                    id_counts[limit] = IdCounts(numbers[::2], numbers[1::2])
             failed = {places[at]: np.frombuffer(rows, np.bool_) for at, rows in found.items()}
         with np.errstate(all="ignore"):
             for at, check in enumerate(checks if table.num_rows else ()):
@@ -175,25 +194,38 @@ def _bad_weight(values: pa.Array) -> np.ndarray:
 
 
 def _feature_checks(
-    feature: Feature, place: Callable[[str], int], as_written: set[str], modelled: set[str]
+    feature: Feature,
+    place: Callable[[str], int],
+    as_written: set[str],
+    modelled: set[str],
+    mode: str,
 ) -> Iterator[ValueCheck]:
     """`modelled` has the features in groups, `as_written` the fields in text_as_written."""
     config, names, first = feature.config, feature.input_names, feature.input_names[0]
     floats = [each.input_name for each in feature.fields if each.input_type in settings.FLOAT_TYPES]
     part = partial(parsing_part, feature, place)
 
-    def of_ids(field: str, reason: str, checked: Part) -> ValueCheck:
-        if not feature.has_integer_ids:
-            return ValueCheck(field, reason, checked)
-        sized = checked._replace(size=config.num_buckets)
-        return ValueCheck(field, reason, sized, counted_feature=feature.name)
+    # Only training limits unknown words, so no other mode needs to load the vocabulary.
+    counts_ids = feature.has_integer_ids or (feature.has_vocabulary and mode == "train")
+
+    def of_ids(field: str, reason: str) -> ValueCheck:
+        checked, limit = feature_part(feature, place) if counts_ids else part(), None
+        if feature.has_integer_ids:
+            limit = IdLimit(feature.name, field, 0.5, _OUT_OF_RANGE)
+        elif counts_ids:
+            # A vocabulary of only the frequent words may well lack most of what it is asked for.
+            limit = IdLimit(feature.name, field, 0.9, _UNKNOWN)
+        if isinstance(feature, kinds.TagFeature):
+            checked = checked._replace(inputs=checked.inputs[:1])
+        return ValueCheck(field, reason, checked, limit=limit)
 
     match feature:
-        case kinds.IdFeature() if feature.has_integer_ids:
-            yield of_ids(first, "not an integer", part())
-        case kinds.IdFeature() if floats:
+        case kinds.IdFeature():
+            if counts_ids:
+                yield of_ids(first, "not an integer")
             # The config asks for a float field's own rounding, but no float type holds these ids.
-            yield _on_field(first, LOST_DIGITS, lambda ids: lost_digits(ids.cast(pa.float64())))
+            for name in floats:
+                yield _on_field(name, LOST_DIGITS, lambda ids: lost_digits(ids.cast(pa.float64())))
         case kinds.RawFeature() if config.raw_input_dim == 1 and not config.seq_multi_sep:
             yield ValueCheck(first, _NOT_FINITE, part(), _safe_below(part()))
         case kinds.RawFeature():
@@ -203,12 +235,12 @@ def _feature_checks(
             if is_one_character and not config.seq_multi_sep and first not in as_written:
                 yield _on_field(first, _GAP, partial(_has_gap, feature))
         case kinds.TagFeature():
-            if feature.has_integer_ids or config.kv_separator:
-                yield of_ids(first, "malformed tags", part()._replace(inputs=part().inputs[:1]))
+            if counts_ids or config.kv_separator:
+                yield of_ids(first, "malformed tags")
             if len(names) > 1:
                 yield ValueCheck(names[1], "malformed tag weights", part())
-        case kinds.IdSequence() if feature.has_integer_ids:
-            yield of_ids(first, "malformed sequence", part())
+        case kinds.IdSequence() if counts_ids:
+            yield of_ids(first, "malformed sequence")
         case kinds.NumberSequence():
             yield ValueCheck(first, "malformed sequence", part())
             # The default sequence_length of 1 would drop all the other steps.
@@ -217,7 +249,12 @@ def _feature_checks(
                 several_steps = partial(_has_several_steps, config.separator)
                 yield _on_field(first, _SEVERAL_STEPS, several_steps)
         case kinds.LookupFeature():
-            yield of_ids(names[1], "malformed map", part())
+            if counts_ids:
+                yield of_ids(names[1], "malformed map")
+            # A limit that the config sets is meant, however many matches it drops.
+            max_share = 1 if config.HasField("lookup_max_sel_elem_num") else 0.5
+            limit = IdLimit(f"{feature.name} (matches)", names[1], max_share, _PAST_LOOKUP_LIMIT)
+            yield ValueCheck(names[1], "malformed map", part()._replace(id_source=0), limit=limit)
         case kinds.ComboFeature() if sum(map(bool, feature.separators)) > 1:
             yield ValueCheck(first, "too many combinations", part())
         case kinds.ExprFeature():

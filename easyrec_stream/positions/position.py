@@ -40,7 +40,7 @@ class Counts:
     #: Skipped stretches of damage whose number of rows is unknown, and their size in bytes.
     damaged_stretches: int = 0
     damaged_bytes: int = 0
-    #: By feature, the ids of kept rows that were beyond `num_buckets`, and so became id 0.
+    #: By feature, the ids of kept rows that became id 0 or were dropped. See `IdLimit`.
     ids_out_of_range: Mapping[str, int] = field(default_factory=dict)
 
     @classmethod
@@ -127,6 +127,8 @@ class Position:
     newest_trained_ms: int | None = None
     #: For each topic that a seek has left, the time of its newest trained record, or 0 if unknown.
     left_topics: Mapping[str, int] = field(default_factory=dict)
+    #: By id field, the spellings of small numbers that the job first saw in this shard.
+    spellings: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def reach(self) -> int:
@@ -152,6 +154,7 @@ class Position:
             "repeats_before": self.repeats_before,
             **vars(self.counts),
             "left_topics": dict(self.left_topics),
+            "spellings": dict(self.spellings),
         }
         if self.newest_trained_ms != (self.time_ms if self.counts.trained else None):
             optional["newest"] = self.newest_trained_ms
@@ -191,6 +194,10 @@ class Position:
                 entry.get("newest", entry.get("time") if entry.get("trained") else None)
             ),
             left_topics=_tally(entry.get("left_topics", {})),
+            spellings={
+                name: _typed(text, str)
+                for name, text in _typed(entry.get("spellings", {}), dict).items()
+            },
         )
 
 

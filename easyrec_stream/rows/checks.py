@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,11 +14,10 @@ from easyrec_stream.columns.memory import release_free_pages
 from easyrec_stream.columns.values import is_list, is_text
 from easyrec_stream.config.scope import Scope, topic_names
 from easyrec_stream.features import settings
-from easyrec_stream.features.checks import Checked, IdCounts, ValueChecks
-from easyrec_stream.features.negatives import positive_rows
-from easyrec_stream.features.numpy_equivalents import numpy_equivalent
+from easyrec_stream.features.checks import Checked, IdCounts, IdLimit, ValueChecks
+from easyrec_stream.features.negatives import LabelClass, label_classes
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
-from easyrec_stream.rows.ambiguous_ids import AmbiguousIds
+from easyrec_stream.rows.ambiguous_ids import AmbiguousIds, Spellings
 from easyrec_stream.rows.chunk import Chunk, Damage, Fault
 from easyrec_stream.rows.decode import Decoded, Decoder, Unfit
 from easyrec_stream.rows.filters import Columns, Filter
@@ -47,10 +46,12 @@ class DecodedChunk:
     #: The reader's chunk, if a row was rejected, and the index in it of this chunk's first row.
     raw: Chunk | None = None
     raw_start: int = 0
-    #: By label, the rows in which it is above 0, dropped ones included.
-    positive: dict[str, Bools] = field(default_factory=dict)
-    #: By feature with `num_buckets`. Dropped rows and defaults have no ids here.
-    id_counts: dict[str, IdCounts] = field(default_factory=dict)
+    #: The rows of each class that may be a label's positives, dropped ones included.
+    classes: dict[LabelClass, Bools] = field(default_factory=dict)
+    #: Dropped rows and defaults have no ids here.
+    id_counts: dict[IdLimit, IdCounts] = field(default_factory=dict)
+    #: Those that no earlier chunk had.
+    spellings: Spellings = field(default_factory=dict)
     nbytes: int = 0
     #: Counts only the data, which is what the shuffle window will hold.
     bytes_per_row: float = 0
@@ -81,7 +82,8 @@ class DecodedChunk:
     def split(self, row: int) -> tuple["DecodedChunk", "DecodedChunk"]:
         """Cuts before `row`, which must be the first of its record."""
         head = self._slice(0, row)
-        return replace(head, next_sequence=int(self.sequences[row])), self._slice(row, len(self))
+        tail = replace(self._slice(row, len(self)), spellings={})
+        return replace(head, next_sequence=int(self.sequences[row])), tail
 
     def _slice(self, start: int, stop: int) -> "DecodedChunk":
         assert self.table is not None
@@ -93,10 +95,10 @@ class DecodedChunk:
             codes=self.codes[start:stop],
             raw_start=self.raw_start + start,
             id_counts={
-                feature: IdCounts(ids[start:stop], beyond[start:stop])
-                for feature, (ids, beyond) in self.id_counts.items()
+                limit: IdCounts(ids[start:stop], beyond[start:stop])
+                for limit, (ids, beyond) in self.id_counts.items()
             },
-            positive={label: rows[start:stop] for label, rows in self.positive.items()},
+            classes={each: rows[start:stop] for each, rows in self.classes.items()},
             nbytes=self.nbytes * stop // len(self) - self.nbytes * start // len(self),
         )
 
@@ -104,7 +106,14 @@ class DecodedChunk:
 class Checker:
     """Makes a `DecodedChunk` of a chunk. Thread-safe, so all shards share one."""
 
-    def __init__(self, config: EasyRecConfig, mode: str, schema: Schema, topic: str) -> None:
+    def __init__(
+        self,
+        config: EasyRecConfig,
+        mode: str,
+        schema: Schema,
+        topic: str,
+        spellings: Iterable[Spellings] = (),
+    ) -> None:
         self._schema = schema
         self._topics = topic_names(Scope(config, "read", mode).source)
         self._decoder = Decoder(schema, config.data_config, topic)
@@ -113,13 +122,8 @@ class Checker:
         self._filters = [Filter(text, schema.arrow) for text in rules]
         self._weigher = Weigher(data, mode, schema) if schema.computes_weight else None
         self._value_checks = ValueChecks(config, mode)
-        # Positives are not counted for a label that the user's own function transforms.
-        self._labels = [
-            label
-            for label in (settings.labels(data) if mode != "predict" else ())
-            if not label.field.user_define_fn or numpy_equivalent(label.field.user_define_fn)
-        ]
-        self._ambiguous = AmbiguousIds(config, schema)
+        self._labels = settings.labels(data) if mode != "predict" else []
+        self._ambiguous = AmbiguousIds(config, schema, spellings)
         self._targets = dict.fromkeys(schema.labels, "label")
         if schema.weight:
             self._targets[schema.weight] = "weight"
@@ -150,8 +154,7 @@ class Checker:
             verdicts.add(~rule_filter.keeps(inputs), Verdict(False, rule_filter.text))
         _reject(unfit, verdicts)
         are_messages = not isinstance(chunk.rows, pa.Table | pa.RecordBatch)
-        for rows, verdict in self._ambiguous.find(decoded.table, decoded.missing, are_messages):
-            verdicts.add(rows, verdict)
+        spellings = self._ambiguous.reject(decoded.table, decoded.missing, are_messages, verdicts)
         for name, role in self._targets.items():
             self._check_target(name, role, decoded, verdicts)
         table = decoded.table
@@ -174,7 +177,8 @@ class Checker:
             verdicts.given,
             raw,
             id_counts=_kept_ids(checked, decoded, verdicts),
-            positive={each.field.input_name: positive_rows(each, table) for each in self._labels},
+            classes=label_classes(self._labels, table),
+            spellings=spellings,
             nbytes=nbytes + COLUMN_BYTES * table.num_columns + (raw_bytes(raw) if raw else 0),
             bytes_per_row=nbytes / len(sequences),
         )
@@ -208,14 +212,14 @@ class Checker:
             verdicts.add(values < 0, Verdict(True, "negative weight", name))
 
 
-def _kept_ids(checked: Checked, decoded: Decoded, verdicts: Verdicts) -> dict[str, IdCounts]:
+def _kept_ids(checked: Checked, decoded: Decoded, verdicts: Verdicts) -> dict[IdLimit, IdCounts]:
     found = {}
-    for check, counts in checked.id_counts:
-        missing = decoded.missing.get(check.field)
+    for limit, counts in checked.id_counts.items():
+        missing = decoded.missing.get(limit.field)
         if verdicts.given or missing is not None:
             counted = verdicts.codes == 0 if missing is None else (verdicts.codes == 0) & ~missing
             counts = IdCounts(counts.ids * counted, counts.beyond * counted)
-        found[check.counted_feature] = counts
+        found[limit] = counts
     return found
 
 

@@ -178,8 +178,8 @@ class Batcher:
         done = before | (decoded.codes != 0)
         times = np.zeros(size, np.int64) if decoded.times is None else decoded.times
         first = tracker.add(decoded.sequences, numbers, times, done)
-        for feature, counts in decoded.id_counts.items():
-            tracker.note_out_of_range(feature, first, counts.beyond)
+        for limit, counts in decoded.id_counts.items():
+            tracker.note_out_of_range(limit.name, first, counts.beyond)
         row_ids = np.arange(first, first + size)
         tags = np.stack([np.full(size, slot), row_ids, decoded.sequences, numbers, times])
         table = decoded.table
@@ -195,7 +195,7 @@ class Batcher:
         self, tracker: PositionTracker, decoded: DecodedChunk, numbers: Int64s, before: Bools
     ) -> None:
         if not decoded.verdicts:
-            self._reject_policy.see(len(decoded), [], {}, decoded.positive)
+            self._reject_policy.see(len(decoded), [], {}, decoded.classes)
             return
         counts = np.bincount(decoded.codes[~before], minlength=len(decoded.verdicts) + 1)[1:]
         dropped = {v: int(n) for v, n in zip(decoded.verdicts, counts, strict=True) if n}
@@ -211,7 +211,7 @@ class Batcher:
                     Reject(tracker.shard, sequence, int(numbers[row]), verdict, content, row)
                 )
         filtered = {verdict.reason: n for verdict, n in dropped.items() if not verdict.rejected}
-        self._reject_policy.see(len(decoded), rejects, filtered, decoded.positive)
+        self._reject_policy.see(len(decoded), rejects, filtered, decoded.classes)
         for verdict, count in dropped.items():
             tracker.count(verdict, count)
 

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from easyrec_stream.columns.memory import reuse_large_blocks
 from easyrec_stream.errors import ConfigError
 from easyrec_stream.positions.offsets import Offset
+from easyrec_stream.positions.position import Position
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
 from easyrec_stream.rows.checks import Checker
 from easyrec_stream.rows.schema import Schema
@@ -39,7 +40,8 @@ class Pipeline:
     def __init__(self, reader: Reader, start: Offset) -> None:
         config, mode, schema = reader.config, reader.mode, reader.row_schema
         data, source = config.data_config, SourceSettings.of(reader.stream_settings)
-        checker = Checker(config, mode, schema, reader.topic)
+        spellings = (at.spellings for at in start.values() if isinstance(at, Position))
+        checker = Checker(config, mode, schema, reader.topic, spellings)
         self._settings = _batch_settings(reader, data, mode, schema)
         reuse_large_blocks()
         self._stopped = threading.Event()

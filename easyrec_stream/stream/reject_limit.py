@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from easyrec_stream.columns.arrays import Bools
 from easyrec_stream.errors import ConfigError
+from easyrec_stream.features.negatives import LabelClass
 from easyrec_stream.positions.position import Counts
 from easyrec_stream.rows.verdicts import Verdict
 
@@ -19,10 +20,12 @@ from easyrec_stream.rows.verdicts import Verdict
 RECENT_ROWS = 10_000
 MIN_ROWS = 1000
 #: A bounded read fails if more than this share was rejected, however few rows it had.
-MAX_SHARE = 0.5
+_MAX_SHARE = 0.5
 #: Rejected rows whose label cannot be read may be the positives. When they come with no valid
 #: positive between them, their share is measured over this many rows.
 _ROWS_WITHOUT_POSITIVE = 100_000
+#: Bounds the memory for a label whose text is different in every row.
+_MAX_CLASSES = 1000
 #: Bad records may continue past the one that stopped the job, so the suggested range is longer.
 _MARGIN_RECORDS = 1000
 _STRETCH = re.compile(r"(.+):(\d{1,19})-(\d{1,19})", re.DOTALL)
@@ -67,9 +70,10 @@ class RejectLimit:
         self._max_ratio = max_ratio
         self._known_bad = [parse_stretch(text) for text in known_bad]
         self._all = _RecentRejects("rows")
-        self._positives: dict[str, _RecentRejects] = {}
+        self._classes: dict[LabelClass, _RecentRejects] = {}
         #: By label, the rejects since its last valid positive in which it could not be read.
-        self._unlabelled: dict[str, list[RejectedRow]] = {}
+        self._unlabelled: dict[str, list[RejectedRow]] = defaultdict(list)
+        self._with_positives: set[str] = set()
         self._earlier_good = self._earlier_rejected = 0
 
     def add_earlier(self, counts: Counts) -> None:
@@ -78,17 +82,24 @@ class RejectLimit:
         if not self._known_bad:  # A position does not say which of its rejects were known.
             self._earlier_rejected += sum(counts.rejected.values())
 
-    def see(self, size: int, rejects: Sequence[RejectedRow], positive: Mapping[str, Bools]) -> None:
-        """Counts a chunk of `size` rows. `positive` marks each label's positive rows."""
+    def see(
+        self, size: int, rejects: Sequence[RejectedRow], classes: Mapping[LabelClass, Bools]
+    ) -> None:
+        """Counts a chunk of `size` rows. `classes` marks the rows of each."""
         if self._max_ratio >= 1:
             return
         counted = [row for row in rejects if not self._is_known(row)]
         self._add(self._all, size, [(row.at, row) for row in counted], self._earlier_good)
-        for label, flags in positive.items():
-            if label not in self._positives:
-                self._positives[label] = _RecentRejects(f"rows with a positive {label!r}")
-                self._unlabelled[label] = []
-            window, own = self._positives[label], [row for row in counted if flags[row.at]]
+        with_valid_positive = set()
+        for each, flags in classes.items():
+            if each not in self._classes:
+                if each.values and len(self._classes) >= _MAX_CLASSES:
+                    with_valid_positive.add(each.label)
+                    continue
+                self._classes[each] = _RecentRejects(str(each))
+            if each.values and (unread := [r.at for r in rejects if _lacks(r, each.label)]):
+                flags = flags & ~np.isin(np.arange(size), unread)
+            window, own = self._classes[each], [row for row in counted if flags[row.at]]
             places = np.cumsum(flags)[[row.at for row in own]].tolist() if own else []
             count = int(np.count_nonzero(flags))
             # Positions do not count positives, so earlier runs are taken to have had their share
@@ -96,24 +107,33 @@ class RejectLimit:
             valid = window.rows + count - window.rejected - len(own)
             earlier = self._earlier_good * (valid + 1) // (self._all.rows - self._all.rejected + 1)
             self._add(window, count, list(zip(places, own, strict=True)), earlier)
-            self._add_unlabelled(label, counted, flags, has_valid_positive=count > len(own))
+            # Of a user's classes, the one that has most of the rows is taken for the negatives.
+            if count > len(own) and not (each.values and 2 * window.rows > self._all.rows):
+                with_valid_positive.add(each.label)
+        self._with_positives |= with_valid_positive
+        for label in {each.label for each in classes}:
+            if label in with_valid_positive:
+                self._unlabelled[label].clear()
+            else:
+                self._add_unlabelled(label, counted, classes.get(LabelClass(label)))
 
     def finish(self) -> None:
         """Checks at the end of a bounded read, which may be too short to reach the usual limit."""
-        max_share = max(MAX_SHARE, self._max_ratio)
+        max_share = max(_MAX_SHARE, self._max_ratio)
         rejected = self._all.rejected + self._earlier_rejected
         rows = self._all.rows + self._earlier_good + self._earlier_rejected
         if rejected > max_share * rows:
             raise self._all.error(f"{rejected:,} of all {rows:,} rows were rejected")
         if self._earlier_good:
             return
-        for label, window in self._positives.items():
-            if window.rejected > max_share * window.rows:
+        for each, window in self._classes.items():
+            # A class of a user's function may hold nothing but one malformed row.
+            if window.rejected > max(max_share * window.rows, 1 if each.values else 0):
                 raise window.error(
                     f"{window.rejected:,} of all {window.rows:,} {window.kind} were rejected"
                 )
-            if not window.rows:
-                self._check_unlabelled(label, MIN_ROWS)
+        for label in self._unlabelled.keys() - self._with_positives:
+            self._check_unlabelled(label, MIN_ROWS)
 
     def flag_to_pass(self, rows: Iterable[RejectedRow]) -> str:
         """The command-line flag that adds these rows' ranges to `known_bad_records`."""
@@ -158,14 +178,12 @@ class RejectLimit:
             )
 
     def _add_unlabelled(
-        self, label: str, rejects: list[RejectedRow], positive: Bools, has_valid_positive: bool
+        self, label: str, rejects: list[RejectedRow], positive: Bools | None
     ) -> None:
-        if has_valid_positive:
-            self._unlabelled[label].clear()
-            return
-        # A verdict without a field rejects the whole row, so its label was not read either.
         self._unlabelled[label] += [
-            row for row in rejects if row.verdict.field in (None, label) and not positive[row.at]
+            row
+            for row in rejects
+            if _lacks(row, label) and (positive is None or not positive[row.at])
         ]
         self._check_unlabelled(label, _ROWS_WITHOUT_POSITIVE)
 
@@ -177,6 +195,11 @@ class RejectLimit:
                 f"max_bad_record_ratio ({self._max_ratio:g}) allows",
                 rejects,
             )
+
+
+def _lacks(row: RejectedRow, label: str) -> bool:
+    """A verdict without a field rejects the whole row, so its label was not read either."""
+    return row.verdict.field in (None, label)
 
 
 def parse_stretch(text: str) -> tuple[str, range]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from easyrec_stream.columns.arrays import Bools, Int64s
 from easyrec_stream.errors import BadRecordError
+from easyrec_stream.features.negatives import LabelClass
 from easyrec_stream.positions.position import Position
 from easyrec_stream.rows.verdicts import DOWN_SAMPLED, Verdict
 from easyrec_stream.stream.dead_letters import DeadLetters, as_json
@@ -92,7 +93,7 @@ class RejectPolicy:
         rows: int,
         rejects: list[Reject],
         filtered: dict[str, int],
-        positive: Mapping[str, Bools],
+        classes: Mapping[LabelClass, Bools],
     ) -> None:
         """Notes a chunk. Raises before a position covers it, so that a restart reads it again."""
         self.rows += rows
@@ -100,7 +101,7 @@ class RejectPolicy:
             self._reject(rejects)
         places = [RejectedRow(r.at, r.verdict, r.shard, r.sequence) for r in rejects]
         try:
-            self._limit.see(rows, places, positive)
+            self._limit.see(rows, places, classes)
         except LimitError as error:
             raise self._too_many(error) from None
         self._filter_rows += rows

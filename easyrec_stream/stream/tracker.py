@@ -43,6 +43,7 @@ class PositionTracker:
         self._newest_trained = position.newest_trained_ms or 0
         self._closed = position.closed
         self._token = position.token
+        self._spellings = dict(position.spellings)
         #: Whether rows of a second epoch have been read, in this run or an earlier one.
         self._is_in_later_epoch = repeatable and position.reach > EPOCH_STRIDE
         self._trained = position.counts.trained
@@ -115,6 +116,8 @@ class PositionTracker:
         # Until the restored rows have been read again, the saved token is the furthest.
         if chunk.token and not (self._token and len(self._restored)):
             self._token = chunk.token
+        for name, new in chunk.spellings.items():
+            self._spellings[name] = f"{self._spellings.get(name, '')} {new}".lstrip()
         self._next_sequence = chunk.next_sequence
         self._closed = self._closed or chunk.closed
 
@@ -220,6 +223,7 @@ class PositionTracker:
                 rejected=dict(self._rejected),
             ),
             token=self._token,
+            spellings=dict(self._spellings),
             newest_trained_ms=self._newest_trained or None,
         )
 

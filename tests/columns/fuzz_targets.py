@@ -271,11 +271,13 @@ def id_columns(rng):
     cells = [row_of(rng, [b","] * rng.randrange(2)) for _ in range(row_count(rng))]
     column = tight(rng, cells, pa.binary())
     wanted = list(map(reference.id_form, cells))
-    if found := core.id_forms(column, ((0, b"", True, True),)):
+    found, [numbers] = core.id_forms(column, ((0, b"", True, True),))
+    assert numbers == sum(1 << number for number in range(64) if b"%d" % number in cells)
+    if found:
         assert list(bytes(found[0])) == wanted
     else:
         assert max(wanted, default=Form.EMPTY) <= Form.WORD
-    lists = core.id_forms(column, ((0, rng.choice(SEPARATORS), True, True),))
+    lists, _ = core.id_forms(column, ((0, rng.choice(SEPARATORS), True, True),))
     assert all(len(bytes(forms)) == len(cells) for forms in lists.values())
 
 

@@ -1,7 +1,7 @@
 """Ambiguous ids and NULL markers, in each reader of text."""
 
-import numpy as np
-import pyarrow as pa
+import itertools
+
 import pytest
 
 import easyrec_stream as es
@@ -9,9 +9,6 @@ from easyrec_stream.errors import BadRecordError, ConfigError, SourceError
 from easyrec_stream.jobs.init import first_config
 from easyrec_stream.jobs.sample import take_sample
 from easyrec_stream.localhub import LocalHub
-from easyrec_stream.rows.checks import Checker
-from easyrec_stream.rows.chunk import Chunk
-from easyrec_stream.rows.schema import Schema
 from tests.support import sampling
 from tests.support.files import config_for, counted, read, write
 
@@ -108,13 +105,50 @@ def test_a_day_that_pandas_wrote_stops_the_job(tmp_path):
         read(config_for(tmp_path, rest=ID))
 
 
-def test_versions_stay_versions_when_they_come_one_at_a_time():
-    config = config_for(None, rest=ID)
-    checker = Checker(config, "train", Schema(config, "train"), "topic")
-    first = np.zeros(1, np.int64)
-    for version in "4.1", "10", "4.0", "5.0":
-        chunk = Chunk(pa.array([f"1,{version},2"]), first)
-        assert not checker.check(chunk, first, None, 1).verdicts
+def read_days(folder, days, restarts):
+    """The kept ids and the rejects of a file for each day, in one run or with a run each day."""
+    config, offset, kept = config_for(folder, TOLERANT, rest=ID), "{}", []
+    for number, ids in enumerate(days, 1):
+        write("CSVInput", folder / f"day{number}", with_ids(ids))
+        if restarts or number == len(days):
+            with es.Input.from_config(config) as source:
+                source.seek(offset)
+                kept += [id for b in source.batches() for id in b.table["user_id"].to_pylist()]
+                offset = source.offset
+    return kept, counted(offset, "rejected")
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize(
+    "days",
+    [
+        *itertools.permutations([["4.0"] * 300, ["4.1"], ["10"]]),
+        [["16.0"], ["17.0"], ["13"], ["18.0"], ["17.1"]],
+        [["3.5"], ["13", "13.0", "4.0", "5.0"] * 200],
+    ],
+)
+def test_versions_are_read_as_written_in_any_order(tmp_path, days, restarts):
+    kept, rejected = read_days(tmp_path, days, restarts)
+    assert (sorted(kept), rejected) == (sorted(itertools.chain(*days)), {})
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (["22"], ["22.0"]),
+        (["1.0"], ["1"]),
+        (["7"], ["1.0", "2.0"]),
+        (["u1"], ["90210.0", "10001.0"]),
+        (["5", "1.5"], ["90210.0"] * 101),
+    ],
+)
+def test_a_number_never_gets_two_ids(tmp_path, first, second, restarts):
+    kept, rejected = read_days(tmp_path, [first, second], restarts)
+    [(reason, count)] = rejected.items()
+    # Within a run the files are decoded side by side, so either may be the first to use a number.
+    assert kept == first or (kept == second and len(kept) == 1 and not restarts)
+    assert count == len(first + second) - len(kept) and "INT64" in reason
 
 
 @pytest.mark.parametrize(

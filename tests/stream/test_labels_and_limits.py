@@ -104,6 +104,33 @@ def test_rare_positives_cannot_all_be_rejected_within_the_limit(usual, rare, mes
     assert read_lines(lines, 'known_bad_records: "0:0-5000"') == 4975
 
 
+def read_with_function(tmp_path, label_type, rows):
+    config = job(tmp_path, rows, fields=FIELDS | {"label": label_type})
+    config.data_config.input_fields[0].user_define_fn = "my_labels.to_click"
+    return len(read(config)[0])
+
+
+@pytest.mark.parametrize(
+    ("label_type", "usual", "rare", "message"),
+    [
+        ("INT32", [-1], 1, "whose 'label' is from 1 to just before 2"),
+        ("INT32", [1], 0, "whose 'label' is 0"),
+        ("FLOAT", [0, 0.5, 3, 12], 95.5, "whose 'label' is from 64"),
+        ("STRING", ["view", "skip"], "click", "whose 'label' is 'click'"),
+    ],
+)
+def test_a_label_with_a_function_cannot_lose_its_positives(
+    tmp_path, label_type, usual, rare, message
+):
+    labels = [rare if n % 200 == 199 else usual[n % len(usual)] for n in range(5000)]
+    with pytest.raises(BadRecordError, match=message):
+        read_with_function(
+            tmp_path, label_type, [(y, "u", "x" if y == rare else 1) for y in labels]
+        )
+    rows = [(y, "u", "x" if n % 251 == 0 else 1) for n, y in enumerate(labels)]
+    assert read_with_function(tmp_path, label_type, rows + [("", "u", 1)] * 15) == 4980
+
+
 def test_positives_that_become_unreadable_in_mid_stream_stop_the_job():
     lines = ["1,1,0"] * 50 + ["yes,0,0" if n % 1200 == 1199 else "0,0,0" for n in range(125_000)]
     with pytest.raises(BadRecordError, match="101 rows were rejected before their 'click'"):
@@ -182,7 +209,43 @@ def test_a_few_ids_out_of_range_are_counted_once_across_restarts(tmp_path, capsy
     (tmp_path / "checkpoint").write_text('model_checkpoint_path: "model.ckpt-3"\n')
     (tmp_path / "model.ckpt-3.index").touch()
     assert main(["status", str(tmp_path)]) == 0
-    assert "1,801 id(s) of 'item' were out of num_buckets' range" in capsys.readouterr().out
+    assert "1,801 of 'item' were unknown or beyond a limit" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("kind", "cell"),
+    [("IdFeature", "{}"), ("TagFeature", "{0}|{0}"), ("SequenceFeature", "{0}||{0}")],
+)
+def test_unknown_words_are_counted_and_a_foreign_vocabulary_stops_training(tmp_path, kind, cell):
+    # The vocabulary has the frequent words, which make up a quarter of all.
+    cells = [cell.format(word) for n in range(500) for word in ("de", f"a{n}", f"b{n}", f"c{n}")]
+    feature = f'feature_type: {kind} separator: "|" vocab_list: '
+    rows, offset = read(ids_job(tmp_path, [*cells, ""], feature + '["de", "fr"]'))
+    assert len(rows) == 2001
+    assert totals(offset).ids_out_of_range == {"item": 1500 * cell.count("{")}
+
+    config = ids_job(tmp_path, cells, feature + '["DE", "FR"]')
+    with pytest.raises(BadRecordError, match=r"100% of the ids .* not in its vocabulary"):
+        read(config)
+    assert len(read(config, mode="predict")[0]) == 2000
+
+
+@pytest.mark.parametrize(("ids", "lost"), [("hash_bucket_size: 9", 0), ("num_buckets: 24", 50)])
+def test_lookup_matches_beyond_the_limit_are_counted_or_stop_training(tmp_path, ids, lost):
+    def counts(matches, more=""):
+        entries = "|".join(["other:1", *(f"k:{number}" for number in range(matches))])
+        rest = f"""feature_configs {{ input_names: ["user_id", "map"] feature_name: "found"
+                   feature_type: LookupFeature kv_separator: ":" {ids} {more} }}"""
+        fields = {"label": "INT32", "user_id": "STRING", "map": "STRING"}
+        config = job(tmp_path, [(0, "k", entries)] * 50, fields=fields, rest=rest)
+        return totals(read(config)[1]).ids_out_of_range
+
+    assert counts(10) == {}
+    assert counts(12) == {"found (matches)": 100}
+    with pytest.raises(BadRecordError, match=r"60% of the ids .* lookup_max_sel_elem_num"):
+        counts(25)
+    declared = counts(25, "lookup_max_sel_elem_num: 1")
+    assert (declared["found (matches)"], declared.get("found", 0)) == (1200, lost)
 
 
 @pytest.mark.parametrize(

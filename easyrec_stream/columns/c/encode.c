@@ -41,7 +41,8 @@ typedef struct {
     int64_t count;
     /* When checking, nothing is hashed or truncated, and NaN or infinity sets `not_finite`. */
     bool checking, not_finite;
-    /* When checking, the row's integer ids other than -1, and those of them that are out of range. */
+    /* When checking, the row's ids other than -1 and empty words, and those of them that are lost:
+     * out of range, unknown to the vocabulary, or past the limit of a lookup whose ids are hashed. */
     int32_t row_ids, row_beyond;
 } Output;
 
@@ -91,8 +92,8 @@ static inline int64_t bucket_of(const Part *part, uint64_t hash) {
     return (int64_t)(rest < size ? rest : rest - size);
 }
 
-static int64_t word_row(const Part *part, Text word) {
-    int64_t wanted = (int64_t)(fingerprint(word) % INT64_MAX), hash, row = 0;
+static int64_t word_row(const Part *part, Text word, int64_t unknown) {
+    int64_t wanted = (int64_t)(fingerprint(word) % INT64_MAX), hash, row = unknown;
     for (Py_ssize_t low = 0, high = part->word_hashes.size / 8; low < high;) {
         Py_ssize_t middle = (low + high) / 2;
         memcpy(&hash, part->word_hashes.at + 8 * middle, 8);
@@ -118,9 +119,15 @@ static inline void push_integer(const Part *part, Output *out, int64_t id) {
 
 static inline __attribute__((always_inline)) bool push_word(const Part *part, Output *out, Text word) {
     int64_t id;
-    if (out->checking && part->id_source != INTEGER) return true;
+    if (out->checking && part->id_source != INTEGER) {
+        if (word.size && part->word_hashes.size) {
+            out->row_ids++;
+            out->row_beyond += word_row(part, word, -1) < 0;
+        }
+        return true;
+    }
     if (part->id_source == HASH) push_id(out, bucket_of(part, fingerprint(word)));
-    else if (part->id_source == VOCABULARY) push_id(out, word_row(part, word));
+    else if (part->id_source == VOCABULARY) push_id(out, word_row(part, word, 0));
     else if (to_integer(word, &id)) push_integer(part, out, id);
     else return false;
     return true;
@@ -184,6 +191,10 @@ static bool encode_lookup(const Part *part, int64_t row, Output *out) {
         if (split_pair(entry, part->inner, &key, &value) != 2) return false;
         if (!value.size || !same_text(key, wanted)) continue;
         if (!push_word(part, out, value)) return false;
+        if (out->checking && part->id_source == HASH) {
+            out->row_ids++;
+            out->row_beyond += found >= part->limit;
+        }
         found++;
     }
     return true;
@@ -533,9 +544,10 @@ PyObject *core_encode(PyObject *Py_UNUSED(module), PyObject *args) {
     return result;
 }
 
-/* `counts` gets each row's `row_ids` and `row_beyond`, if the part has integer ids. */
+/* `counts` gets each row's `row_ids` and `row_beyond`, if the part can lose ids. */
 static void check_part(const Part *part, int64_t rows, Output *out, Buffer *flags, Buffer *counts) {
-    int32_t *pair = part->id_source == INTEGER ? buffer_extend(counts, rows * 2 * sizeof(int32_t)) : NULL;
+    bool can_lose = part->id_source != HASH || part->kind == LOOKUP;
+    int32_t *pair = can_lose ? buffer_extend(counts, rows * 2 * sizeof(int32_t)) : NULL;
     for (int64_t row = 0; row < rows; row++) {
         out->integers.size = out->floats.size = out->steps.size = out->scratch.size = out->not_finite = 0;
         out->row_ids = out->row_beyond = 0;

@@ -78,7 +78,20 @@ static bool needs_a_look(const IdColumn *ids, Text all) {
            (ids->separators.size && (has_byte(all, '[') || has_byte(all, '{')));
 }
 
-static bool add_forms(const Table *table, PyObject *given, PyObject *found) {
+/* A bit for each whole number from 0 to 63 that some cell holds, without a leading zero. */
+static uint64_t small_numbers(const Column *column, int64_t rows) {
+    uint64_t found = 0;
+    for (int64_t row = 0; row < rows; row++) {
+        Text text = text_at(column, row);
+        if (text.size < 1 || text.size > 2) continue;
+        unsigned first = (unsigned char)text.at[0] - '0', last = (unsigned char)text.at[text.size - 1] - '0';
+        unsigned number = text.size == 2 ? 10 * first + last : last;
+        if (first < 10 && last < 10 && number < 64 && (first || text.size == 1)) found |= 1ull << number;
+    }
+    return found;
+}
+
+static bool add_forms(const Table *table, PyObject *given, PyObject *found, PyObject *numbers) {
     IdColumn ids;
     if (!PyArg_ParseTuple(given, "ny#pp", &ids.place, &ids.separators.at, &ids.separators.size,
                           &ids.checks_spaces, &ids.checks_quotes))
@@ -88,6 +101,10 @@ static bool add_forms(const Table *table, PyObject *given, PyObject *found) {
         return false;
     }
     const Column *column = &table->columns[ids.place];
+    PyObject *bits = PyLong_FromUnsignedLongLong(small_numbers(column, table->rows));
+    bool is_added = bits && !PyList_Append(numbers, bits);
+    Py_XDECREF(bits);
+    if (!is_added) return false;
     Text all = all_text(column, table->rows);
     if (!all.size || !needs_a_look(&ids, all)) return true;
     Buffer forms = {0};
@@ -104,9 +121,10 @@ PyObject *core_id_forms(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *batch, *given;
     Table table;
     if (!PyArg_ParseTuple(args, "OO!", &batch, &PyTuple_Type, &given) || !table_open(&table, batch)) return NULL;
-    PyObject *found = PyDict_New();
+    PyObject *found = Py_BuildValue("({}[])");
     for (Py_ssize_t i = 0; found && i < PyTuple_Size(given); i++)
-        if (!add_forms(&table, PyTuple_GetItem(given, i), found)) Py_CLEAR(found);
+        if (!add_forms(&table, PyTuple_GetItem(given, i), PyTuple_GetItem(found, 0), PyTuple_GetItem(found, 1)))
+            Py_CLEAR(found);
     table_close(&table);
     return found;
 }

@@ -15,6 +15,7 @@ from easyrec_stream.inputs import registry
 from easyrec_stream.inputs.files.discovery import file_columns
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
+from easyrec_stream.rows.ambiguous_ids import without_point_zeros
 from easyrec_stream.rows.checks import Checker
 from easyrec_stream.rows.dialects import reads_csv
 
@@ -82,7 +83,8 @@ def read_rows(config: EasyRecConfig, keys: Sequence[str]) -> Iterator[TableRows]
     """Raises `SourceError` at the first bad row."""
     reader_class: Any = registry.find(DatasetConfig.InputType.Name(config.data_config.input_type))
     with reader_class(config) as reader:
-        checker = Checker(config, "predict", reader.row_schema, config.train_input_path)
+        spellings = without_point_zeros(reader.row_schema)
+        checker = Checker(config, "predict", reader.row_schema, config.train_input_path, spellings)
         chunks = ((shard, c) for shard in reader.list_shards() for c in reader.read(shard, 0))
         for shard, chunk in chunks:
             if chunk.damage:

@@ -21,6 +21,7 @@ from easyrec_stream.inputs.sampling import named_columns
 from easyrec_stream.inputs.sampling.ids import keys_of
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
+from easyrec_stream.rows.ambiguous_ids import without_point_zeros
 from easyrec_stream.rows.checks import Checker
 from easyrec_stream.rows.chunk import Chunk
 from easyrec_stream.rows.schema import Schema
@@ -58,7 +59,10 @@ class TableReader:
     def __init__(self, settings: SamplerSettings, items: EasyRecConfig) -> None:
         self._settings, self._items = settings, items
         # Items get the same checks as records, so that a bad item cannot crash or poison a step.
-        self._checker = Checker(items, "predict", Schema(items, "predict"), settings.items)
+        schema = Schema(items, "predict")
+        self._checker = Checker(
+            items, "predict", schema, settings.items, without_point_zeros(schema)
+        )
 
     def paths(self, setting: str) -> list[str]:
         paths = paths_of(setting, self._items.data_config.object_storage)

@@ -1,5 +1,6 @@
 """Types, schemas and protocols, end to end."""
 
+import json
 from decimal import Decimal
 
 import pytest
@@ -56,6 +57,18 @@ CASES = [
     ("STRING", 'a "b",\r\n商品\U0001f600', {"STRING": 'a "b",\r\n商品\U0001f600'}),
     ("JSON", '{"a": [1]}', {"STRING": '{"a": [1]}'}),
 ]
+
+
+@pytest.mark.parametrize("way", ["binary", "avro"])
+def test_a_dead_letter_keeps_the_numbers_of_a_typed_batch(empty_hub, tmp_path, way):
+    types = {"id": "BIGINT", "label": "BIGINT", "price": "DOUBLE", "item": "STRING"}
+    empty_hub.create_topic(*TOPIC, types)
+    rows = [[1, 1, 0.5, "a"], [2**63 - 1, None, 0.1, "007"]]
+    settings = write(empty_hub, way, list(types.values()), rows)
+    data = f'dead_letter_dir: "{tmp_path}"'
+    read_rows(empty_hub, fields=FIELDS | {"price": "DOUBLE"}, data=data, **settings)
+    letter = json.loads((tmp_path / "train-0.jsonl").read_text())
+    assert letter["content"] == dict(zip(types, rows[1], strict=True))
 
 
 @pytest.mark.parametrize("way", WAYS)
