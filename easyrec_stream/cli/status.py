@@ -148,7 +148,7 @@ def _overview(status: dict[str, Any]) -> list[tuple[str, str]]:
         size = f"{stretches:,} stretch(es) of {status['damaged_bytes']:,} bytes"
         lines.append(("damaged", f"an unknown number of rows skipped, in {size}"))
     for feature, count in status.get("ids_out_of_range", {}).items():
-        lines.append(("id 0", f"{count:,} id(s) of {feature!r} were out of num_buckets' range"))
+        lines.append(("lost ids", f"{count:,} of {feature!r} were unknown or beyond a limit"))
     metrics = status["progressive"] or {}
     for name in ("loss", "auc"):
         if metrics.get(name) is not None:
