@@ -8,9 +8,8 @@ from typing import Any
 import fastavro
 import pyarrow as pa
 
-from easyrec_stream.inputs.datahub.batches import StoredBatch
+from easyrec_stream.inputs.datahub.batches import SchemaMismatchError, StoredBatch
 from easyrec_stream.inputs.datahub.schema import INTEGERS, TopicSchema
-from easyrec_stream.inputs.datahub.wire import WireError
 
 # Avro writes int as it does long, and string as it does bytes, which needs no UTF-8 check here.
 _TYPES = {
@@ -27,10 +26,6 @@ _ATTRIBUTES = [
     {"type": "array", "items": {"type": "record", "name": "Pair", "fields": _PAIR}},
 ]
 _DAMAGE = (EOFError, LookupError, OverflowError, ValueError)
-
-
-class SchemaMismatchError(WireError):
-    """The rows are damaged, or have another schema."""
 
 
 def split_rows(batch: StoredBatch, schema: TopicSchema) -> tuple[int, list[dict[str, Any]]]:
@@ -53,7 +48,7 @@ def split_rows(batch: StoredBatch, schema: TopicSchema) -> tuple[int, list[dict[
             continue
         if stream.tell() == size and len(rows) == batch.row_count:
             return count, rows
-    raise SchemaMismatchError("its Avro rows do not fit the topic's schema")
+    raise SchemaMismatchError
 
 
 def read_columns(

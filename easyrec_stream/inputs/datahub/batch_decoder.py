@@ -10,7 +10,12 @@ import pyarrow as pa
 
 from easyrec_stream.errors import suggest
 from easyrec_stream.inputs.datahub import avro_rows, binary_rows, sizes
-from easyrec_stream.inputs.datahub.batches import MiscountError, StoredBatch, open_batch
+from easyrec_stream.inputs.datahub.batches import (
+    MiscountError,
+    SchemaMismatchError,
+    StoredBatch,
+    open_batch,
+)
 from easyrec_stream.inputs.datahub.layout import TopicLayout
 from easyrec_stream.inputs.datahub.schema import TopicSchema, places
 from easyrec_stream.inputs.datahub.spelling import as_text, for_field, lost_digit_faults
@@ -24,10 +29,6 @@ _MISMATCH = "batch does not fit the schema"
 _CHUNK_ROWS = 2048
 #: The memory of a row's own Python objects during decoding, as a number of values.
 _ROW_VALUES = 10
-
-
-class StaleSchemaError(Exception):
-    """A batch does not fit the known schemas, which may be out of date."""
 
 
 @dataclass
@@ -55,7 +56,7 @@ class BatchDecoder:
     def add(self, data: bytes, layout: TopicLayout, fresh: bool) -> Damage | None:
         """Adds the batch's rows, or returns the damage, whose `where` the caller fills in.
 
-        If the rows do not fit a `layout` that is not `fresh`, it raises `StaleSchemaError`.
+        If the rows do not fit a `layout` that is not `fresh`, it raises `SchemaMismatchError`.
         """
         count = None
         try:
@@ -73,13 +74,14 @@ class BatchDecoder:
             else:
                 self._add_binary(batch, layout, fresh)
         except WireError as error:
+            if (is_mismatch := isinstance(error, SchemaMismatchError)) and not fresh:
+                raise
             if isinstance(error, TooLargeError):
                 return Damage("", f"{error} {sizes.ADVICE}", count, len(data))
             if isinstance(error, MiscountError) or not count:
                 return Damage("", str(error), None, len(data))
             if count > 1:
                 return Damage("", str(error), count, len(data))
-            is_mismatch = isinstance(error, avro_rows.SchemaMismatchError)
             self.faults[self._rows] = Fault(_MISMATCH if is_mismatch else _DAMAGED, data)
             self._bytes += len(data)
         self.row_counts.append(count)
@@ -104,12 +106,7 @@ class BatchDecoder:
         count = 0
         rows: list[Any] = [data] + [b""] * (batch.row_count - 1)
         if schema:
-            try:
-                count, rows = avro_rows.split_rows(batch, schema)
-            except avro_rows.SchemaMismatchError:
-                if fresh:
-                    raise
-                raise StaleSchemaError from None
+            count, rows = avro_rows.split_rows(batch, schema)
         group = self._groups[True, schema, count]
         group.rows += rows
         group.places += range(self._rows, self._rows + len(rows))
@@ -175,7 +172,7 @@ def _schema(layout: TopicLayout, version: int, column_count: int, fresh: bool) -
     schema = layout.schema(version) or ()
     needs_registry = version > 0 and not layout.asked_registry
     if not fresh and (needs_registry or not schema or column_count > len(schema)):
-        raise StaleSchemaError
+        raise SchemaMismatchError
     return schema
 
 
@@ -187,9 +184,7 @@ def _shape(
     if schema and not count:
         count = binary_rows.count_fields(rows[0], schema) or 0
         if not 0 < count <= len(schema) or not binary_rows.holds(min(rows, key=len), count):
-            if fresh:
-                raise WireError("its rows do not fit the topic's schema")
-            raise StaleSchemaError
+            raise SchemaMismatchError
     return schema, count
 
 

@@ -20,6 +20,13 @@ class MiscountError(WireError):
     """The header's row count may be wrong, since no checksum covers it."""
 
 
+class SchemaMismatchError(WireError):
+    """The rows are damaged, or have a schema that is newer than the known ones."""
+
+    def __init__(self) -> None:
+        super().__init__("its rows do not fit the topic's schema")
+
+
 @dataclass(frozen=True)
 class StoredBatch:
     avro: bool

@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 from easyrec_stream.columns.arrays import Int64s
 from easyrec_stream.errors import ConfigError
 from easyrec_stream.inputs.datahub import wire
-from easyrec_stream.inputs.datahub.batch_decoder import BatchDecoder, StaleSchemaError
-from easyrec_stream.inputs.datahub.batches import is_batch
+from easyrec_stream.inputs.datahub.batch_decoder import BatchDecoder
+from easyrec_stream.inputs.datahub.batches import SchemaMismatchError, is_batch
 from easyrec_stream.inputs.datahub.layout import TopicLayout
 from easyrec_stream.inputs.datahub.pages import Page, is_record, read_columns
 from easyrec_stream.inputs.datahub.spelling import lost_digit_faults, respell
@@ -105,7 +105,7 @@ def _decode_batches(page: Page, layout: TopicLayout, shard: ShardContext) -> Ite
     for end, data in enumerate(page.records, 1):
         try:
             damage = decoder.add(data, layout, fresh)
-        except StaleSchemaError:
+        except SchemaMismatchError:
             layout, fresh = shard.refresh(), True
             damage = decoder.add(data, layout, fresh)
         sequence = int(page.sequences[end - 1])

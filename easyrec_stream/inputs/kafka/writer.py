@@ -20,7 +20,7 @@ from easyrec_stream.storage.retry import Retrier
 
 #: Brokers take a megabyte in a message by default.
 _ARROW_BYTES = 512 << 10
-_DEFAULT_QUOTING = MessageQuoting(DatasetConfig())
+_NO_QUOTING = MessageQuoting(DatasetConfig())
 _POLL_SECS = 0.1
 _REPORT_SECS = 1.0
 #: Reported for the messages that were waiting behind the one that failed.
@@ -58,9 +58,7 @@ class KafkaWriter:
         retrier = Retrier(self._source.max_outage_secs)
         return [str(number) for number in retrier.call(lambda: self._partitions(shards))]
 
-    def write(
-        self, table: pa.Table, shard: str, quoting: MessageQuoting = _DEFAULT_QUOTING
-    ) -> None:
+    def write(self, table: pa.Table, shard: str, quoting: MessageQuoting = _NO_QUOTING) -> None:
         """Returns once the broker has all the rows, in order and each once."""
         if self._producer is None:
             timeout_secs = max(self._source.max_outage_secs, self._settings.timeout_secs)

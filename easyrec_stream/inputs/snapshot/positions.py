@@ -75,7 +75,5 @@ def continue_after_snapshot(topic: str, saved: Offset) -> Offset:
             f"{topic} would leave a gap. Finish the snapshot first, without drop_remainder."
         )
     if split_id:
-        log.warning(
-            "Only some folds of the snapshot were trained on; the other folds will not be read."
-        )
+        log.warning("Only some folds of the snapshot were trained on; the rest will not be read.")
     return Offset.parse(json.dumps(snapshot.manifest["end"]), where)
