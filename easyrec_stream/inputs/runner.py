@@ -116,7 +116,7 @@ class ReadRunner:
     def _open(self) -> "tuple[Pipeline, SnapshotRecorder | None]":
         with self._lock:
             if self._closed:
-                raise StreamError("This input is closed. Make another with Input.from_config.")
+                raise StreamError("This input is closed. Create a new one with Input.from_config.")
             if self._pipeline is None:
                 # A reader may have been made without `from_config`, which validates.
                 require_valid_features(self.reader.config)

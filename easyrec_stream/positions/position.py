@@ -61,16 +61,12 @@ class Counts:
         return counts
 
     def _combine(self, other: "Counts", operation: Callable[[Any, Any], Any]) -> "Counts":
-        return Counts(
-            operation(self.trained, other.trained),
-            dict(operation(Counter(self.filtered), Counter(other.filtered))),
-            dict(operation(Counter(self.rejected), Counter(other.rejected))),
-            operation(self.expired, other.expired),
-            operation(self.skipped, other.skipped),
-            operation(self.damaged_stretches, other.damaged_stretches),
-            operation(self.damaged_bytes, other.damaged_bytes),
-            dict(operation(Counter(self.ids_out_of_range), Counter(other.ids_out_of_range))),
-        )
+        def combined(ours: Any, theirs: Any) -> Any:
+            if isinstance(ours, Mapping):
+                return dict(operation(Counter(ours), Counter(theirs)))
+            return operation(ours, theirs)
+
+        return Counts(*map(combined, vars(self).values(), vars(other).values()))
 
 
 def describe_losses(counts: Mapping[str, Any]) -> list[str]:
@@ -167,6 +163,10 @@ class Position:
         origin = _typed(entry.get("origin", []), list)
         if len(origin) not in (0, 2):
             raise ValueError("the origin is not a pair")
+        counts = {
+            name: (_tally if isinstance(zero, dict) else _number)(entry.get(name, zero))
+            for name, zero in vars(Counts()).items()
+        }
         return cls(
             topic=_typed(entry.get("topic"), str),
             sequence=_number(entry.get("sequence")),
@@ -175,16 +175,7 @@ class Position:
             done=_bitmap(_typed(entry.get("done", ""), str), rows),
             time_ms=_time(entry.get("time")),
             closed=_typed(entry.get("closed", False), bool),
-            counts=Counts(
-                _number(entry.get("trained", 0)),
-                _tally(entry.get("filtered", {})),
-                _tally(entry.get("rejected", {})),
-                _number(entry.get("expired", 0)),
-                _number(entry.get("skipped", 0)),
-                _number(entry.get("damaged_stretches", 0)),
-                _number(entry.get("damaged_bytes", 0)),
-                _tally(entry.get("ids_out_of_range", {})),
-            ),
+            counts=Counts(**counts),
             fingerprint=_typed(entry.get("fingerprint", ""), str) or None,
             origin=JobStart(_number(origin[0]), _time(origin[1])) if origin else None,
             token=_typed(entry.get("token", ""), str) or None,

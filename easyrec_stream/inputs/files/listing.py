@@ -4,17 +4,8 @@ import re
 from collections.abc import Iterable
 from fnmatch import fnmatch
 
-from easyrec_stream.errors import ConfigError
-
 #: The last is Hadoop's marker for a folder in object storage.
 _NOT_DATA = (".tmp", ".temp", ".part", ".partial", ".inprogress", "._copying_", "_$folder$")
-#: For each lake table format, a glob that matches its log within the table's folder.
-LAKE_LOGS = {
-    "Delta Lake": "_delta_log",
-    "Iceberg": "metadata/*metadata.json*",
-    "Hudi": ".hoodie",
-    "Paimon": "manifest/manifest-list-*",
-}
 WILDCARD = re.compile(r"[*?[]")
 _PARTITION = re.compile(r"\w+=")
 
@@ -36,12 +27,3 @@ def natural(path: str) -> tuple[list[str | int], str]:
     """Sorts part-2 before part-10."""
     pieces = re.split(r"([0-9]+)", path)
     return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)], path
-
-
-def lake_refusal(folder: str, kind: str) -> ConfigError:
-    """Such a table keeps the files of deleted and rewritten rows; only its log tells them apart."""
-    return ConfigError(
-        f"{folder!r} holds a table of {kind}. Read as plain files, it would give deleted rows, and "
-        "others twice. Export the table to a folder of Parquet files, or list the files of its "
-        "current version one by one."
-    )

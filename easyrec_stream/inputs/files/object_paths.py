@@ -4,22 +4,15 @@ import itertools
 import logging
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from easyrec_stream.errors import ConfigError, SourceError, suggest
-from easyrec_stream.inputs.files.listing import (
-    LAKE_LOGS,
-    WILDCARD,
-    is_data,
-    is_wanted,
-    lake_refusal,
-    natural,
-)
-from easyrec_stream.inputs.files.spark_log import SPARK_LOG, SparkLogs
+from easyrec_stream.inputs.files.listing import WILDCARD, is_data, is_wanted, natural
+from easyrec_stream.inputs.files.table_logs import LAKE_LOGS, SPARK_LOG, TableLogs
 from easyrec_stream.protos.dataset_pb2 import ObjectStorage
 from easyrec_stream.rows.once import WarnOnce
-from easyrec_stream.storage.store import DeniedError, ObjectPath, Store
+from easyrec_stream.storage.store import DeniedError, Store
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +23,7 @@ class ObjectPaths:
     """A comma list of objects, folders and globs, all of one scheme."""
 
     def __init__(
-        self, scheme: str, entries: list[str], settings: ObjectStorage, spark: SparkLogs
+        self, scheme: str, entries: list[str], settings: ObjectStorage, logs: TableLogs
     ) -> None:
         prefix = f"{scheme}://"
         if not all(entry.startswith(prefix) for entry in entries):
@@ -46,9 +39,9 @@ class ObjectPaths:
         stores = {bucket: Store(prefix + bucket, settings) for bucket in set(buckets)}
         self._entries = [(stores[key.partition("/")[0]], prefix + key) for key in keys]
         self._warn = WarnOnce(log)
-        self._spark = spark
-        #: The folders above the entries, and whether the access key may list each.
-        self._parents: dict[str, bool] = {}
+        self._logs = logs
+        #: The lake logs of each folder above the entries; None if the access key may not list it.
+        self._parents: dict[str, list[str] | None] = {}
         #: What all the entries begin with. A folder may not exist until its first object does.
         self.root = prefix + posixpath.commonpath([_fixed_part(key) for key in keys])
 
@@ -75,7 +68,6 @@ class ObjectPaths:
         if not listed:
             single = store.find(entry) if folder == entry else None
             return [single] if single else []
-        self._check_parents(store, folder)
         pattern = entry.removeprefix(folder).split("/")[1:]
         folders = {posixpath.dirname(path) for path in listed}
         paths = [
@@ -86,37 +78,24 @@ class ObjectPaths:
             and not (path in folders and not path.listed_stamp[0])
             and not path.is_folder_marker()
         ]
-        lakes = {table: kind for path in listed for table, kind in _lakes_of(path).items()}
-        for table, kind in lakes.items():
-            if any(path.startswith(table) for path in paths):
-                raise lake_refusal(table.rstrip("/"), kind)
-        for parent, may_list in self._parents.items():
-            if may_list and folder.startswith(f"{parent}/"):
-                listed += store.objects(f"{parent}/{SPARK_LOG}")
-        return self._spark.committed(paths, _spark_logs(listed))
+        return self._logs.committed(paths, [*listed, *self._logs_above(store, folder)])
 
-    def _check_parents(self, store: Store, folder: str) -> None:
-        """Refuses a lake table that contains `folder`."""
-        while folder != store.root and (folder := posixpath.dirname(folder)) not in self._parents:
-            try:
-                for kind, marker in LAKE_LOGS.items():
-                    logs = f"{folder}/{marker.partition('/')[0]}"
-                    if any(_lakes_of(f"{logs}/{name}") for name in store.names(logs)):
-                        raise lake_refusal(folder, kind)
-                self._parents[folder] = True
-            except DeniedError:
-                log.info("The access key may not list %s, to check it for a lake table.", folder)
-                self._parents[folder] = False
+    def _logs_above(self, store: Store, folder: str) -> Iterator[str]:
+        while folder != store.root:
+            if (folder := posixpath.dirname(folder)) not in self._parents:
+                self._parents[folder] = _lake_logs(store, folder)
+            if (lake_logs := self._parents[folder]) is not None:
+                yield from lake_logs
+                yield from store.objects(f"{folder}/{SPARK_LOG}")
 
 
-def _spark_logs(listed: Iterable[ObjectPath]) -> dict[str, list[str]]:
-    """The log files of each of Spark's output folders."""
-    logs: dict[str, list[str]] = {}
-    for path in listed:
-        folder, is_log, _ = path.rpartition(f"/{SPARK_LOG}/")
-        if is_log:
-            logs.setdefault(folder, []).append(path)
-    return logs
+def _lake_logs(store: Store, folder: str) -> list[str] | None:
+    try:
+        logs = [f"{folder}/{name}" for name, _ in LAKE_LOGS.values()]
+        return [f"{each}/{name}" for each in logs for name in store.names(each)]
+    except DeniedError:
+        log.info("The access key may not list %s, to check it for a lake table.", folder)
+        return None
 
 
 def _similar(store: Store, entry: str) -> str:
@@ -144,14 +123,3 @@ def _is_match(names: Sequence[str], pattern: Sequence[str]) -> bool:
     if not (names and fnmatchcase(names[0], pattern[0]) and is_wanted(names[:1], pattern[:1])):
         return False
     return _is_match(names[1:], pattern if pattern[0] == "**" else pattern[1:])
-
-
-def _lakes_of(key: str) -> dict[str, str]:
-    """If the object is a part of a table's log: the table's folder with a slash, and its kind."""
-    found = {}
-    for kind, marker in LAKE_LOGS.items():
-        logs, _, pattern = marker.partition("/")
-        table, is_there, name = key.rpartition(f"/{logs}/")
-        if is_there and fnmatchcase(name, pattern or "*"):
-            found[f"{table}/"] = kind
-    return found

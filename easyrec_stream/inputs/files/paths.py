@@ -17,16 +17,9 @@ from pathlib import PurePath
 import pyarrow as pa
 
 from easyrec_stream.errors import ConfigError, SourceError, suggest
-from easyrec_stream.inputs.files.listing import (
-    LAKE_LOGS,
-    WILDCARD,
-    is_data,
-    is_wanted,
-    lake_refusal,
-    natural,
-)
+from easyrec_stream.inputs.files.listing import WILDCARD, is_data, is_wanted, natural
 from easyrec_stream.inputs.files.object_paths import ObjectPaths
-from easyrec_stream.inputs.files.spark_log import SPARK_LOG, SparkLogs
+from easyrec_stream.inputs.files.table_logs import LAKE_LOGS, SPARK_LOG, TableLogs
 from easyrec_stream.protos.dataset_pb2 import ObjectStorage
 from easyrec_stream.storage.store import ObjectPath
 
@@ -52,7 +45,7 @@ def paths_of(setting: str, storage: ObjectStorage) -> "Paths | ObjectPaths":
             f"{url[0]} paths are not supported, only s3:// and oss://. Mount or copy the files, "
             "and give their local path."
         )
-    return ObjectPaths(url[1], entries, storage, SparkLogs(open_file)) if url else Paths(entries)
+    return ObjectPaths(url[1], entries, storage, TableLogs(open_file)) if url else Paths(entries)
 
 
 class Paths:
@@ -65,7 +58,7 @@ class Paths:
             folders = [_absolute(folder) for folder in folders]
         #: The folder that holds them all, as the setting spells it.
         self.root = os.path.commonpath(folders) or "."
-        self._spark = SparkLogs(open_file)
+        self._logs = TableLogs(open_file)
 
     def find(self, may_be_empty: bool = False) -> list[tuple[str, str]]:
         """Each file's name under the root and its path: entries in order, then by name."""
@@ -74,13 +67,13 @@ class Paths:
         under_root = cache(lambda folder: os.path.relpath(folder, root))
         found = []
         checked: set[str] = set()
-        spark_logs: dict[str, list[str]] = {}
+        logs: list[str] = []
         for entry in self.entries:
             paths = sorted(_matches(entry), key=natural)
             if paths != [_absolute(entry)]:
                 for folder in {os.path.dirname(path) for path in paths}:
-                    spark_logs |= _logs_above(folder, checked)
-                paths = self._spark.committed(paths, spark_logs)
+                    logs += _logs_above(folder, checked)
+                paths = self._logs.committed(paths, logs)
             if not paths and not (may_be_empty and os.path.isdir(_absolute(_folder(entry)))):
                 raise SourceError(_nothing_at(entry))
             for path in map(os.path.normpath, paths):
@@ -215,18 +208,15 @@ def _files_under(path: str) -> Iterator[str]:
         )
 
 
-def _logs_above(folder: str, checked: set[str]) -> dict[str, list[str]]:
-    """The log files of Spark's streaming folders from here up. A lake table is refused."""
-    spark_logs = {}
+def _logs_above(folder: str, checked: set[str]) -> Iterator[str]:
+    """The logs from this folder up. A log's folder comes with a slash, since it may be empty."""
     while folder not in checked:
         checked.add(folder)
-        for kind, log in LAKE_LOGS.items():
-            if next(glob.iglob(log, root_dir=folder), None):
-                raise lake_refusal(folder, kind)
-        if os.path.isdir(log := os.path.join(folder, SPARK_LOG)):
-            spark_logs[folder] = list(_files_under(log))
+        for log, pattern in LAKE_LOGS.values():
+            yield from glob.iglob(os.path.join(glob.escape(folder), log, pattern))
+        if os.path.isdir(log := os.path.join(folder, SPARK_LOG, "")):
+            yield from [log, *_files_under(log)]
         folder = os.path.dirname(folder)
-    return spark_logs
 
 
 def _nothing_at(entry: str) -> str:

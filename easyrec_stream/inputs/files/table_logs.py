@@ -1,25 +1,35 @@
-"""Which files of a Spark Structured Streaming folder are committed.
+"""The logs that say which of a folder's files count: a lake table's, and Spark's for a stream.
 
-Spark writes its files in place, and then names them in `_spark_metadata/<batch number>`. A batch
-that fails leaves its files behind and is written again, so only the log tells which ones count.
+A lake table keeps the files of deleted and rewritten rows, so it is refused.
+
+Spark Structured Streaming writes its files in place, and then names them in
+`_spark_metadata/<batch number>`. A batch that fails leaves its files behind and is written again.
 """
 
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
 import pyarrow as pa
 
-from easyrec_stream.errors import SourceError
+from easyrec_stream.errors import ConfigError, SourceError
 
+#: For each lake table format, its log's folder within the table's, and a glob for the files in it.
+LAKE_LOGS = {
+    "Delta Lake": ("_delta_log", ""),
+    "Iceberg": ("metadata", "*metadata.json*"),
+    "Hudi": (".hoodie", ""),
+    "Paimon": ("manifest", "manifest-list-*"),
+}
 SPARK_LOG = "_spark_metadata"
 #: A compact file repeats the entries of all batches before it.
 _BATCH = re.compile(r".*/([0-9]+)(\.compact)?", re.DOTALL)
 
 
-class SparkLogs:
+class TableLogs:
     """Remembers what it has read, since a followed folder is listed again and again."""
 
     def __init__(self, open_file: Callable[[str], pa.NativeFile]) -> None:
@@ -28,10 +38,26 @@ class SparkLogs:
         self._last_batch: dict[str, int] = {}
         self._names: defaultdict[str, set[str]] = defaultdict(set)
 
-    def committed(self, paths: Iterable[str], logs: Mapping[str, Iterable[str]]) -> list[str]:
-        """Those of `paths` that count. `logs` has the log files of each of Spark's folders."""
-        kept = list(paths)
-        for folder, files in logs.items():
+    def committed(self, paths: list[str], others: Iterable[str]) -> list[str]:
+        """Those of `paths` that count. `others` must include the files of the logs around them."""
+        spark_logs: defaultdict[str, list[str]] = defaultdict(list)
+        lakes: dict[str, str] = {}
+        for file in others:
+            for kind, (log, pattern) in LAKE_LOGS.items():
+                table, is_log, name = file.rpartition(f"/{log}/")
+                if is_log and fnmatchcase(name, pattern or "*"):
+                    lakes[table] = kind
+            if f"/{SPARK_LOG}/" in file:
+                spark_logs[file.rpartition(f"/{SPARK_LOG}/")[0]].append(file)
+        for table, kind in lakes.items():
+            if any(path.startswith(f"{table}/") for path in paths):
+                raise ConfigError(
+                    f"{table!r} holds a table of {kind}. Read as plain files, it would give "
+                    "deleted rows, and others twice. Export the table to a folder of Parquet "
+                    "files, or list the files of its current version one by one."
+                )
+        kept = paths
+        for folder, files in spark_logs.items():
             self._catch_up(folder, files)
             inside, names = f"{folder}/", self._names[folder]
             kept = [path for path in kept if not path.startswith(inside) or _name(path) in names]
