@@ -123,7 +123,7 @@ class Checker:
         self._weigher = Weigher(data, mode, schema) if schema.computes_weight else None
         self._value_checks = ValueChecks(config, mode)
         self._labels = settings.labels(data) if mode != "predict" else []
-        self._ambiguous = AmbiguousIds(config, schema, spellings)
+        self._ambiguous = AmbiguousIds(data, schema, spellings)
         self._targets = dict.fromkeys(schema.labels, "label")
         if schema.weight:
             self._targets[schema.weight] = "weight"

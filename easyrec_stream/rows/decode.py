@@ -1,6 +1,6 @@
 """Turns a reader's raw rows into typed columns, and notes the invalid values."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -32,22 +32,6 @@ _INVALID_UTF8 = "invalid UTF-8"
 _MINUS_1024 = pa.scalar(b"-1024")
 
 
-class _LazyColumns(Mapping[str, pa.Array]):
-    """The columns by name. Few are ever used, so each Python object is made only on demand."""
-
-    def __init__(self, batch: pa.RecordBatch, places: Mapping[str, int]) -> None:
-        self._batch, self._places = batch, places
-
-    def __getitem__(self, name: str) -> pa.Array:
-        return self._batch.column(self._places[name])
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._places)
-
-    def __len__(self) -> int:
-        return len(self._places)
-
-
 class Unfit(NamedTuple):
     """Rows in which one field has no usable value."""
 
@@ -62,7 +46,7 @@ class Decoded:
     def __init__(self, typed: Typed, fields: list[Field], places: Mapping[str, int]) -> None:
         self.table = pa.Table.from_batches([typed.columns])
         self.size: int = self.table.num_rows
-        self.values: Mapping[str, pa.Array] = _LazyColumns(typed.columns, places)
+        self.values: pa.RecordBatch = typed.columns
         self.missing = {fields[place].name: rows for place, rows in typed.missing.items()}
         #: Not yet rejected: a filter on other fields may drop these rows first.
         self.unfit: list[Unfit] = []

@@ -46,7 +46,7 @@ class Columns(NamedTuple):
     """Rows with their defaults applied, and which values were missing before that."""
 
     size: int
-    values: Mapping[str, pa.Array]
+    values: pa.RecordBatch | Mapping[str, pa.Array]
     missing: Mapping[str, Bools]
     #: Each row's record time, if the source has one.
     times: Int64s | None = None
@@ -77,13 +77,14 @@ class _Expression:
         self._evaluate(Columns(0, no_rows, {}, np.zeros(0, np.int64)))
 
     def _evaluate(self, columns: Columns) -> np.ndarray:
+        values = {name: columns.values[name] for name in self.fields}
         if self.needs_time:
             if columns.times is None:
                 raise self._error(f"it uses {TIME}, and these records have no time")
-            columns = columns._replace(values={**columns.values, TIME: from_numpy(columns.times)})
+            values[TIME] = from_numpy(columns.times)
         if self.needs_topic:
-            topics = pa.repeat(pa.scalar(columns.topic, pa.string()), columns.size)
-            columns = columns._replace(values={**columns.values, TOPIC: topics})
+            values[TOPIC] = pa.repeat(pa.scalar(columns.topic, pa.string()), columns.size)
+        columns = columns._replace(values=values)
         with np.errstate(all="ignore"):
             return np.broadcast_to(self._as(self._result, self._node, columns), columns.size)
 

@@ -6,16 +6,12 @@ from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.json
 
 from easyrec_stream.columns.canonical import canonical_number, exact_below
 from easyrec_stream.columns.values import LOST_DIGITS
 from easyrec_stream.rows.chunk import Fault
 from easyrec_stream.rows.schema import Field
-from easyrec_stream.rows.typed_columns import (
-    HOLDS_SEPARATOR,
-    why_not_several,
-)
+from easyrec_stream.rows.typed_columns import HOLDS_SEPARATOR, why_not_several
 
 _EXACT_BELOW = exact_below(pa.float64())
 _DOUBLE_DIGITS = 17

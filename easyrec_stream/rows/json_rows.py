@@ -30,9 +30,7 @@ from easyrec_stream.rows.json_cells import (
     takes_ids,
 )
 from easyrec_stream.rows.schema import Schema
-from easyrec_stream.rows.typed_columns import (
-    flattened,
-)
+from easyrec_stream.rows.typed_columns import flattened
 
 _MAX_KEYS = 4096
 _MAX_DEPTH = 4

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -10,21 +10,11 @@ import pyarrow as pa
 from easyrec_stream.columns.canonical import DECIMAL
 from easyrec_stream.columns.names import find_columns, shortened
 from easyrec_stream.columns.values import convert
-from easyrec_stream.config.fields import (
-    feature_configs,
-    fields_as_written,
-    input_fields,
-    range_advice,
-)
+from easyrec_stream.config.fields import fields_as_written, input_fields, range_advice
 from easyrec_stream.errors import ConfigError, suggest
 from easyrec_stream.features.feature import FeatureInput
 from easyrec_stream.features.kinds import resolve_features
-from easyrec_stream.features.settings import (
-    ARROW_TYPES,
-    SAMPLE_WEIGHT,
-    computes_weight,
-    labels,
-)
+from easyrec_stream.features.settings import ARROW_TYPES, SAMPLE_WEIGHT, computes_weight, labels
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 
@@ -44,18 +34,20 @@ class Field:
     #: The separators that join a list column into this field's text, outermost first.
     separators: list[str]
     #: Joins a key of a map column to its value; empty if no feature reads such pairs here.
-    kv_separator: str = ""
+    kv_separator: str
+    #: The characters at which features split its text into ids. None if none takes ids from it.
+    id_separators: str | None
     #: How features use it. Any number of these may be true.
-    is_one_id: bool = False
-    is_list: bool = False
-    is_quantity: bool = False
+    is_one_id: bool
+    is_list: bool
+    is_quantity: bool
     #: It holds the map of a LookupFeature, whose values are ids.
-    is_lookup: bool = False
+    is_lookup: bool
     #: Its whole numbers may be ids, so they must have all their digits.
-    is_exact: bool = False
+    is_exact: bool
     #: A record may lack its key, because the config gives a default_val (even an empty one).
-    may_be_absent: bool = False
-    is_label: bool = False
+    may_be_absent: bool
+    is_label: bool
 
     @property
     def null_item(self) -> str:
@@ -69,13 +61,14 @@ class Field:
 class Schema:
     def __init__(self, config: EasyRecConfig, mode: str) -> None:
         data = config.data_config
-        separators = _list_separators(config)
-        uses = _uses(config)
+        uses: dict[str, list[FeatureInput]] = defaultdict(list)
+        for feature in resolve_features(config):
+            for each in feature.inputs:
+                uses[each.name].append(each)
+        self.has_features, as_written = bool(uses), fields_as_written(data)
         self.fields = [
-            replace(
-                _field(field, separators.get(field.input_name, ["|"])), **uses[field.input_name]
-            )
-            for field in input_fields(data)
+            _field(data, each, uses.get(each.input_name, []), each.input_name in as_written)
+            for each in input_fields(data)
         ]
         self.by_name = {field.name: field for field in self.fields}
         self.arrow = pa.schema([(field.name, field.type) for field in self.fields])
@@ -91,8 +84,7 @@ class Schema:
         self.joined = [f for f in self.fields if self.feature_columns and f.name not in targets]
         self.plain = [f for f in self.fields if not self.feature_columns or f.name in targets]
         self.columns = [*self.feature_columns, *(field.name for field in self.plain)]
-        used = {name for feature in feature_configs(config) for name in feature.input_names}
-        self.optional_columns = targets - used if mode == "predict" else set()
+        self.optional_columns = targets - uses.keys() if mode == "predict" else set()
 
     def match(self, available: list[str], topic: str) -> dict[str, int]:
         """Where each wanted column is among `available`."""
@@ -111,49 +103,37 @@ def missing_columns_error(source: str, missing: list[str], available: list[str])
     )
 
 
-def _field(field: DatasetConfig.Field, separators: list[str]) -> Field:
-    kind = ARROW_TYPES[field.input_type]
+def _field(
+    data: DatasetConfig, field: DatasetConfig.Field, uses: list[FeatureInput], is_as_written: bool
+) -> Field:
+    name, kind = field.input_name, ARROW_TYPES[field.input_type]
     type_name = DatasetConfig.FieldType.Name(field.input_type)
     text = field.default_val or ("" if kind == pa.string() else "0")
     default = convert(pa.array([text], pa.string()), kind)[0][0].as_py()
     if default is None:
-        raise ConfigError(
-            f"The default_val {text!r} of {field.input_name!r} is not a valid {type_name}."
-        )
-    return Field(field.input_name, kind, type_name, default, bool(field.default_val), separators)
-
-
-def _uses(config: EasyRecConfig) -> dict[str, dict[str, Any]]:
-    """For each field, the attributes of `Field` that say how it is read."""
-    uses: dict[str, dict[str, Any]] = defaultdict(dict)
-    uses[config.data_config.sample_weight]["is_quantity"] = True
-    for label in labels(config.data_config):
-        uses[label.field.input_name].update(
-            is_label=True, is_quantity=True, is_list=label.width > 1
-        )
-    for each in _feature_inputs(config):
-        for attribute in ("kv_separator", "is_one_id", "is_list", "is_quantity", "is_lookup"):
-            if value := getattr(each, attribute):
-                uses[each.name][attribute] = value
-    as_written = fields_as_written(config.data_config)
-    for field in input_fields(config.data_config):
-        use, is_text = uses[field.input_name], field.input_type == DatasetConfig.STRING
-        holds_ids = field.input_name not in as_written if is_text else field.input_type in _INTEGERS
-        use["is_exact"] = holds_ids and not use.get("is_quantity")
-        use["may_be_absent"] = field.HasField("default_val")
-    return uses
-
-
-def _list_separators(config: EasyRecConfig) -> dict[str, list[str]]:
-    data = config.data_config
-    separators = {
-        name: [sep[:1]] for name, sep in zip(data.label_fields, data.label_sep, strict=False) if sep
-    }
-    for each in _feature_inputs(config):
-        if each.list_separators and all(each.list_separators):
-            separators.setdefault(each.name, each.list_separators)
-    return separators
-
-
-def _feature_inputs(config: EasyRecConfig) -> list[FeatureInput]:
-    return [each for feature in resolve_features(config) for each in feature.inputs]
+        raise ConfigError(f"The default_val {text!r} of {name!r} is not a valid {type_name}.")
+    separators = [each.list_separators for each in uses if each.list_separators]
+    if label_sep := dict(zip(data.label_fields, data.label_sep, strict=False)).get(name):
+        separators.insert(0, [label_sep[:1]])
+    of_ids = [each.id_separators for each in uses if each.id_separators is not None]
+    is_label = name in data.label_fields
+    is_vector = is_label and any(s.width > 1 and s.field.input_name == name for s in labels(data))
+    is_quantity = is_label or name == data.sample_weight or any(u.is_quantity for u in uses)
+    holds_ids = not is_as_written if kind == pa.string() else field.input_type in _INTEGERS
+    return Field(
+        name,
+        kind,
+        type_name,
+        default,
+        has_default=bool(field.default_val),
+        separators=next(filter(all, separators), ["|"]),
+        kv_separator=next((u.kv_separator for u in reversed(uses) if u.kv_separator), ""),
+        id_separators="".join(of_ids) if of_ids else None,
+        is_one_id=any(each.is_one_id for each in uses),
+        is_list=is_vector or any(each.is_list for each in uses),
+        is_quantity=is_quantity,
+        is_lookup=any(each.is_lookup for each in uses),
+        is_exact=holds_ids and not is_quantity,
+        may_be_absent=field.HasField("default_val"),
+        is_label=is_label,
+    )

@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +38,10 @@ class RejectedRow(NamedTuple):
     shard: str
     sequence: int
 
+    def lacks(self, label: str) -> bool:
+        """A verdict without a field rejects the whole row, so its label was not read either."""
+        return self.verdict.field in (None, label)
+
 
 class LimitError(Exception):
     """Says which limit was passed. `RejectPolicy` adds an example and what to do."""
@@ -52,15 +56,36 @@ class LimitError(Exception):
 class _RecentRejects:
     """The recent rejects among the rows of one kind."""
 
-    def __init__(self, kind: str) -> None:
-        self.kind = kind
+    def __init__(self, kind: str, max_ratio: float) -> None:
+        self.kind, self._max_ratio = kind, max_ratio
         #: Both count this run only.
         self.rows = self.rejected = 0
         #: The rejects among the RECENT_ROWS rows that end with the last, each with its place.
-        self.recent: deque[tuple[int, RejectedRow]] = deque()
+        self._recent: deque[tuple[int, RejectedRow]] = deque()
+
+    def add(self, size: int, rejects: Iterable[tuple[int, RejectedRow]], earlier: int) -> None:
+        """Each reject comes with its place among these `size` rows."""
+        first, rejected_before = self.rows, self.rejected
+        self.rows += size
+        rows = min(earlier + self.rows, RECENT_ROWS)
+        for place, row in rejects:
+            while self._recent and self._recent[0][0] <= first + place - RECENT_ROWS:
+                self._check(rows)  # A chunk may have more than RECENT_ROWS rows.
+                self._recent.popleft()
+            self._recent.append((first + place, row))
+            self.rejected += 1
+        if self.rejected > rejected_before:
+            self._check(rows)
 
     def error(self, finding: str) -> LimitError:
-        return LimitError(finding, (row for _, row in self.recent))
+        return LimitError(finding, (row for _, row in self._recent))
+
+    def _check(self, rows: int) -> None:
+        if len(self._recent) > self._max_ratio * max(rows, MIN_ROWS):
+            raise self.error(
+                f"{len(self._recent):,} of the last {rows:,} {self.kind} were rejected, more "
+                f"than max_bad_record_ratio ({self._max_ratio:g}) allows"
+            )
 
 
 class RejectLimit:
@@ -69,7 +94,7 @@ class RejectLimit:
     def __init__(self, max_ratio: float, known_bad: Iterable[str]) -> None:
         self._max_ratio = max_ratio
         self._known_bad = [parse_stretch(text) for text in known_bad]
-        self._all = _RecentRejects("rows")
+        self._all = _RecentRejects("rows", max_ratio)
         self._classes: dict[LabelClass, _RecentRejects] = {}
         #: By label, the rejects since its last valid positive in which it could not be read.
         self._unlabelled: dict[str, list[RejectedRow]] = defaultdict(list)
@@ -83,39 +108,26 @@ class RejectLimit:
             self._earlier_rejected += sum(counts.rejected.values())
 
     def see(
-        self, size: int, rejects: Sequence[RejectedRow], classes: Mapping[LabelClass, Bools]
+        self, size: int, rejects: list[RejectedRow], classes: Mapping[LabelClass, Bools]
     ) -> None:
         """Counts a chunk of `size` rows. `classes` marks the rows of each."""
         if self._max_ratio >= 1:
             return
         counted = [row for row in rejects if not self._is_known(row)]
-        self._add(self._all, size, [(row.at, row) for row in counted], self._earlier_good)
-        with_valid_positive = set()
-        for each, flags in classes.items():
-            if each not in self._classes:
-                if each.values and len(self._classes) >= _MAX_CLASSES:
-                    with_valid_positive.add(each.label)
-                    continue
-                self._classes[each] = _RecentRejects(str(each))
-            if each.values and (unread := [r.at for r in rejects if _lacks(r, each.label)]):
-                flags = flags & ~np.isin(np.arange(size), unread)
-            window, own = self._classes[each], [row for row in counted if flags[row.at]]
-            places = np.cumsum(flags)[[row.at for row in own]].tolist() if own else []
-            count = int(np.count_nonzero(flags))
-            # Positions do not count positives, so earlier runs are taken to have had their share
-            # of this run's valid rows.
-            valid = window.rows + count - window.rejected - len(own)
-            earlier = self._earlier_good * (valid + 1) // (self._all.rows - self._all.rejected + 1)
-            self._add(window, count, list(zip(places, own, strict=True)), earlier)
-            # Of a user's classes, the one that has most of the rows is taken for the negatives.
-            if count > len(own) and not (each.values and 2 * window.rows > self._all.rows):
-                with_valid_positive.add(each.label)
+        self._all.add(size, ((row.at, row) for row in counted), self._earlier_good)
+        with_valid_positive = {
+            each.label
+            for each, flags in classes.items()
+            if self._add_class(each, flags, rejects, counted)
+        }
         self._with_positives |= with_valid_positive
         for label in {each.label for each in classes}:
             if label in with_valid_positive:
                 self._unlabelled[label].clear()
-            else:
-                self._add_unlabelled(label, counted, classes.get(LabelClass(label)))
+                continue
+            positive = classes.get(LabelClass(label), np.zeros(size, np.bool_))
+            self._unlabelled[label] += [r for r in counted if r.lacks(label) and not positive[r.at]]
+            self._check_unlabelled(label, _ROWS_WITHOUT_POSITIVE)
 
     def finish(self) -> None:
         """Checks at the end of a bounded read, which may be too short to reach the usual limit."""
@@ -149,43 +161,26 @@ class RejectLimit:
     def _is_known(self, row: RejectedRow) -> bool:
         return any(row.shard == shard and row.sequence in s for shard, s in self._known_bad)
 
-    def _add(
-        self,
-        window: _RecentRejects,
-        size: int,
-        rejects: list[tuple[int, RejectedRow]],
-        earlier: int,
-    ) -> None:
-        """Each reject comes with its place among these `size` rows."""
-        first = window.rows
-        window.rows += size
-        window.rejected += len(rejects)
-        for place, row in rejects:
-            while window.recent and window.recent[0][0] <= first + place - RECENT_ROWS:
-                # A chunk may have more than RECENT_ROWS rows, so the ratio is checked within it.
-                self._check_ratio(window, earlier)
-                window.recent.popleft()
-            window.recent.append((first + place, row))
-        if rejects:
-            self._check_ratio(window, earlier)
-
-    def _check_ratio(self, window: _RecentRejects, earlier: int) -> None:
-        rows = min(earlier + window.rows, RECENT_ROWS)
-        if len(window.recent) > self._max_ratio * max(rows, MIN_ROWS):
-            raise window.error(
-                f"{len(window.recent):,} of the last {rows:,} {window.kind} were rejected, more "
-                f"than max_bad_record_ratio ({self._max_ratio:g}) allows"
-            )
-
-    def _add_unlabelled(
-        self, label: str, rejects: list[RejectedRow], positive: Bools | None
-    ) -> None:
-        self._unlabelled[label] += [
-            row
-            for row in rejects
-            if _lacks(row, label) and (positive is None or not positive[row.at])
-        ]
-        self._check_unlabelled(label, _ROWS_WITHOUT_POSITIVE)
+    def _add_class(
+        self, kind: LabelClass, flags: Bools, rejects: list[RejectedRow], counted: list[RejectedRow]
+    ) -> bool:
+        """Counts the flagged rows, and says whether there was a valid positive among them."""
+        if kind not in self._classes:
+            if kind.values and len(self._classes) >= _MAX_CLASSES:
+                return True
+            self._classes[kind] = _RecentRejects(str(kind), self._max_ratio)
+        if kind.values and (unread := [row.at for row in rejects if row.lacks(kind.label)]):
+            flags = flags & ~np.isin(np.arange(len(flags)), unread)
+        window, own = self._classes[kind], [row for row in counted if flags[row.at]]
+        places = np.cumsum(flags)[[row.at for row in own]].tolist() if own else []
+        count = int(np.count_nonzero(flags))
+        # Positions do not count positives, so earlier runs are taken to have had their share of
+        # this run's valid rows.
+        valid = window.rows + count - window.rejected - len(own)
+        earlier = self._earlier_good * (valid + 1) // (self._all.rows - self._all.rejected + 1)
+        window.add(count, zip(places, own, strict=True), earlier)
+        # Of a user's classes, the one that has most of the rows is taken for the negatives.
+        return count > len(own) and not (kind.values and 2 * window.rows > self._all.rows)
 
     def _check_unlabelled(self, label: str, rows: int) -> None:
         if len(rejects := self._unlabelled[label]) > self._max_ratio * rows:
@@ -195,11 +190,6 @@ class RejectLimit:
                 f"max_bad_record_ratio ({self._max_ratio:g}) allows",
                 rejects,
             )
-
-
-def _lacks(row: RejectedRow, label: str) -> bool:
-    """A verdict without a field rejects the whole row, so its label was not read either."""
-    return row.verdict.field in (None, label)
 
 
 def parse_stretch(text: str) -> tuple[str, range]:
