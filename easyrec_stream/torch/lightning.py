@@ -14,6 +14,7 @@ from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.run.stopping import SignalExit
 from easyrec_stream.torch.batch import Batch
 from easyrec_stream.torch.dataset import SharedRead
+from easyrec_stream.torch.divergence import DivergenceCheck, diverged
 from easyrec_stream.torch.ranks import Ranks, Turn
 from easyrec_stream.torch.sharding import is_sharded
 from easyrec_stream.validation.adapters import LIGHTNING
@@ -74,6 +75,9 @@ class StreamCallback(*_CALLBACKS):  # type: ignore[misc]
         self._reading = SharedRead(self._config, self._ranks)
         self._first_step: int | None = None
         self._stack.callback(self._reading.close)
+        self._divergence = DivergenceCheck({"": pl_module})
+        # No callback's hook is called for a checkpoint of weights alone.
+        trainer.save_checkpoint = self._save_if_finite
 
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
@@ -128,6 +132,11 @@ class StreamCallback(*_CALLBACKS):  # type: ignore[misc]
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._offset, self._current = state_dict["offset"], None
+
+    def _save_if_finite(self, *arguments: Any, **options: Any) -> None:
+        if name := self._divergence.first(self._trainer.optimizers):
+            raise diverged(name, "the last checkpoint")
+        type(self._trainer).save_checkpoint(self._trainer, *arguments, **options)
 
     def _settle(self) -> None:
         if self._current and self._trainer.global_step > self._current[1]:

@@ -7,7 +7,7 @@ import io
 import logging
 import os
 import pickle
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -19,9 +19,10 @@ from easyrec_stream.errors import TrainingError, first_few
 from easyrec_stream.metrics.progressive import ProgressiveMetrics
 from easyrec_stream.run.changes import ChangedModelError, Comparison
 from easyrec_stream.run.session import Session, WriteWeights
+from easyrec_stream.torch.divergence import DivergenceCheck, diverged
 from easyrec_stream.torch.migration import resize_tables
 from easyrec_stream.torch.optimizers import NamedOptimizer, in_backward_optimizers
-from easyrec_stream.torch.sharding import is_a, is_finite, parameters_outside
+from easyrec_stream.torch.sharding import is_a, parameters_outside
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +52,7 @@ class TorchState:
             name: NamedOptimizer(optimizer, names)
             for name, optimizer in in_backward_optimizers(self.modules).items()
         }
-        # A mask or a running minimum is built with infinities on purpose.
-        self._built_finite = {name: is_finite(buffer) for name, buffer in self._buffers()}
+        self._divergence = DivergenceCheck(self.modules)
 
     def snapshot(self, step: int) -> WriteWeights:
         """The copy is the finished file, in the host's memory."""
@@ -101,12 +101,9 @@ class TorchState:
     def check(self) -> None:
         """Refuses state that has diverged, and weights that differ between the ranks."""
         # Buffers may differ between the ranks, and all must fail together.
-        for name in filter(None, self._session.all_gather(next(self._diverged(), None))):
-            raise TrainingError(
-                f"Training has diverged: {name} is no longer finite, so nothing was saved. Drop "
-                "rows with huge values by data_config.filter, or lower the learning rate. The "
-                f"same command resumes from {self._session.saver.resume_point}."
-            )
+        optimizers = [*self._optimizers, *in_backward_optimizers(self.modules).values()]
+        for name in filter(None, self._session.all_gather(self._divergence.first(optimizers))):
+            raise diverged(name, self._session.saver.resume_point)
         named = [
             (name, parameter.detach())
             for prefix, module in self.modules.items()
@@ -182,28 +179,6 @@ class TorchState:
             NamedOptimizer(each, {}) if is_a(each, "KeyedOptimizer") else each
             for each in self._optimizers
         ]
-
-    def _buffers(self) -> Iterator[tuple[str, torch.Tensor]]:
-        """The buffers that are saved, with their names."""
-        for prefix, module in self.modules.items():
-            saved = module.state_dict()
-            for name, buffer in module.named_buffers():
-                if name in saved:
-                    yield f"{prefix}.{name}".lstrip("."), buffer
-
-    def _diverged(self) -> Iterator[str]:
-        """Names the parameters, buffers and optimizer states that are no longer finite."""
-        for prefix, module in self.modules.items():
-            yield from (name for name, it in module.named_parameters(prefix) if not is_finite(it))
-        for name, buffer in self._buffers():
-            if not is_finite(buffer) and (self._built_finite.get(name) or buffer.isnan().any()):
-                yield name
-        for optimizer in [*self._optimizers, *in_backward_optimizers(self.modules).values()]:
-            for parameter, state in optimizer.state.items():
-                for key, value in state.items() if isinstance(state, Mapping) else ():
-                    if torch.is_tensor(value) and not is_finite(value):
-                        name = self._names.get(parameter, "a table")
-                        yield f"{type(optimizer).__name__}'s {key} of {name}"
 
     def _layout(self) -> list[dict[str, Any]]:
         """PyTorch matches an optimizer's state by position alone, so this adds the names."""

@@ -171,3 +171,29 @@ def test_lightning_set_ups_that_cannot_be_exact_are_refused(configure, tmp_path)
 def test_a_setting_that_would_be_ignored_is_refused(configure, kind):
     with pytest.raises(StreamError, match=f"late_positives is not supported by .*{kind.__name__}"):
         kind(configure("late_positives: true"))
+
+
+@pytest.mark.parametrize(
+    ("ruined", "weights_only"), [("variance", False), ("variance", True), ("exp_avg_sq", False)]
+)
+def test_lightning_saves_nothing_that_has_diverged(configure, tmp_path, ruined, weights_only):
+    class Diverging(Module):
+        def __init__(self, config):
+            super().__init__(config)
+            self.register_buffer("mask", torch.tensor([-torch.inf]))
+            self.register_buffer("variance", torch.ones(1))
+
+        def configure_optimizers(self):
+            return torch.optim.Adam(self.parameters())
+
+        def on_before_optimizer_step(self, optimizer):
+            if self.global_step == 2:
+                (optimizer.state[self.net.counts] | self._buffers)[ruined].fill_(torch.inf)
+
+    stream = StreamCallback(config := configure())
+    saver = lightning.pytorch.callbacks.ModelCheckpoint(
+        tmp_path / "saved", "{step}", every_n_train_steps=1, save_weights_only=weights_only
+    )
+    with pytest.raises(TrainingError, match=f"{ruined}.* is no longer finite"):
+        trainer(stream, saver, enable_checkpointing=True).fit(Diverging(config), stream.loader())
+    assert [path.name for path in (tmp_path / "saved").iterdir()] == ["step=2.ckpt"]
