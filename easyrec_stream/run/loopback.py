@@ -34,15 +34,25 @@ def keep_on_loopback(address: str, cluster: Sequence[str]) -> None:
     try:
         if sys.platform != "linux":
             raise OSError("that needs Linux")
-        for listener in _listeners(_split(address)[1]):
-            if not listener.getsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, 16):
-                listener.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
+        port = _split(address)[1]
+        for each in _sockets_at(port):
+            listens = each.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+            if listens and not each.getsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, 16):
+                each.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
     except OSError as error:
         raise TrainingError(
             f"Cannot keep TensorFlow's server at {address}, which has no login, off the network: "
             f"{error}. Use Linux 5.7 or later. If the network may reach the server, put this "
             "machine's network address in TF_CONFIG."
         ) from error
+    # TensorFlow opens the socket itself, so a connection may have come before it was tied.
+    for peer in _peers(port):
+        if not _is_loopback(peer.removeprefix("::ffff:")):
+            raise TrainingError(
+                f"{peer} connected to TensorFlow's server at {address}, which has no login, while "
+                "it started. Block that port in the firewall, or choose another.",
+                retryable=True,
+            )
 
 
 def await_local_workers(task: Task, stopper: Stopper) -> None:
@@ -107,8 +117,14 @@ def _exit_if_signalled(stopper: Stopper) -> None:
         raise SignalExit(stopper.signal)
 
 
-def _listeners(port: int) -> Iterator[socket.socket]:
-    """This process's sockets that listen at `port`."""
+def _peers(port: int) -> Iterator[str]:
+    for each in _sockets_at(port):
+        with contextlib.suppress(OSError):  # It listens, or its peer has gone.
+            yield each.getpeername()[0]
+
+
+def _sockets_at(port: int) -> Iterator[socket.socket]:
+    """This process's sockets at `port`: those that listen, and those that were accepted."""
     for name in os.listdir("/proc/self/fd"):
         try:
             if not os.readlink(f"/proc/self/fd/{name}").startswith("socket:"):
@@ -118,8 +134,7 @@ def _listeners(port: int) -> Iterator[socket.socket]:
             continue  # It was closed after the listing.
         with found:
             is_ip = found.family in (socket.AF_INET, socket.AF_INET6)
-            listens = found.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
-            if is_ip and listens and found.getsockname()[1] == port:
+            if is_ip and found.getsockname()[1] == port:
                 yield found
 
 

@@ -57,3 +57,20 @@ def test_local_workers_wait_for_the_last_and_leave_the_port_free():
         pytest.raises(TrainingError, match="port is free"),
     ):
         await_local_workers(Task("worker", 0, workers), stopper)
+
+
+def test_a_connection_from_elsewhere_that_came_first_stops_the_job(monkeypatch):
+    # Here 127.0.0.2 stands for another machine.
+    monkeypatch.setattr(
+        "easyrec_stream.run.loopback._is_loopback", lambda host: host == "127.0.0.1"
+    )
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = f"127.0.0.1:{server.getsockname()[1]}"
+        with socket.create_connection(server.getsockname()), server.accept()[0]:
+            keep_on_loopback(address, [address])
+        with (
+            socket.create_connection(server.getsockname(), source_address=("127.0.0.2", 0)),
+            server.accept()[0],
+            pytest.raises(TrainingError, match=r"127\.0\.0\.2 connected"),
+        ):
+            keep_on_loopback(address, [address])
