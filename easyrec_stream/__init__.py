@@ -1,6 +1,7 @@
 """Exactly-once streaming input for online recommendation training."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from easyrec_stream.errors import ExpiredError, StreamError, TransientError
@@ -54,6 +55,8 @@ escape_arguments()
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name == "Input" and "easy_rec" in sys.modules:
+        importlib.import_module(f"{__name__}.config.secrets").guard_easyrec()
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 

@@ -4,6 +4,8 @@ import difflib
 import errno
 from collections.abc import Iterable
 
+from easyrec_stream.logs import without_credentials
+
 # A restart cannot fix a wrong path or permission, though it may fix a full disk or a lost mount.
 _PERMANENT_ERRNOS = {
     errno.EACCES,
@@ -22,7 +24,7 @@ class StreamError(Exception):
 
     def __init__(self, *args: object, retryable: bool = False) -> None:
         """`retryable` says that the same command may succeed later, with nothing changed."""
-        super().__init__(*args)
+        super().__init__(*(without_credentials(a) if isinstance(a, str) else a for a in args))
         self.retryable = retryable
 
 

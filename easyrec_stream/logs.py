@@ -6,6 +6,9 @@ import functools
 import json
 import logging
 import re
+import sys
+import threading
+import traceback
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -22,6 +25,11 @@ def without_credentials(text: str) -> str:
     """`text` without the keys and passwords that the URLs in it carry."""
     head, mark, rest = text.partition("://")
     return head + _CREDENTIALS.sub("", mark + rest)
+
+
+def _hidden(value: object) -> object:
+    text = str(value)
+    return value if (safe := without_credentials(text)) == text else safe
 
 
 def printable(text: str) -> str:
@@ -63,6 +71,7 @@ def escape_arguments() -> None:
     make_record = logging.getLogRecordFactory()
 
     def escaped(value: object) -> object:
+        value = _hidden(value)
         is_safe = isinstance(value, Lines) or (str(value) + repr(value)).isprintable()
         return value if is_safe else _Escaped(value)
 
@@ -78,23 +87,40 @@ def escape_arguments() -> None:
 
 
 @functools.cache
-def _hide_credentials() -> None:
-    """Removes credentials from all log records, since EasyRec and TensorFlow log paths too."""
+def hide_credentials() -> None:
+    """Removes credentials from all log records and tracebacks, since other libraries show paths."""
     make_record = logging.getLogRecordFactory()
-
-    def hidden(value: object) -> object:
-        text = str(value)
-        return value if (safe := without_credentials(text)) == text else safe
 
     def make_hidden(*arguments: Any, **options: Any) -> logging.LogRecord:
         record = make_record(*arguments, **options)
         if not record.args:
-            record.msg = hidden(record.msg)
+            record.msg = _hidden(record.msg)
         elif isinstance(record.args, tuple):
-            record.args = tuple(map(hidden, record.args))
+            record.args = tuple(map(_hidden, record.args))
+        if record.exc_info:
+            record.exc_text = _traceback(record.exc_info[1])
         return record
 
     logging.setLogRecordFactory(make_hidden)
+    # A program's own hooks stay.
+    if sys.excepthook is sys.__excepthook__:
+        sys.excepthook = lambda kind, error, trace: print(_traceback(error), file=sys.stderr)
+    if threading.excepthook is threading.__excepthook__:
+        threading.excepthook = _print_thread_failure
+
+
+def _print_thread_failure(failure: threading.ExceptHookArgs) -> None:
+    if failure.exc_type is not SystemExit:
+        print(
+            f"Exception in {failure.thread}:",
+            _traceback(failure.exc_value),
+            sep="\n",
+            file=sys.stderr,
+        )
+
+
+def _traceback(error: BaseException | None) -> str:
+    return "".join(map(without_credentials, traceback.format_exception(error))).rstrip()
 
 
 class TextFormatter(logging.Formatter):
@@ -115,7 +141,7 @@ class JsonFormatter(logging.Formatter):
             "message": record.getMessage(),
         }
         if record.exc_info:
-            entry["traceback"] = self.formatException(record.exc_info)
+            entry["traceback"] = _traceback(record.exc_info[1])
         return json.dumps(entry | getattr(record, "fields", {}))
 
 
@@ -132,7 +158,7 @@ def quiet(level: int) -> Iterator[None]:
 
 
 def log_to_stderr(as_json: bool) -> None:
-    _hide_credentials()
+    hide_credentials()
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter() if as_json else TextFormatter())
     log = logging.getLogger(PACKAGE)

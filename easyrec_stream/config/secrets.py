@@ -1,14 +1,16 @@
 """A config without its secrets, for whatever prints or saves one."""
 
 import copy
+import functools
+import importlib
 import re
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from google.protobuf import text_format
 from google.protobuf.message import Message
 
 from easyrec_stream.config.messages import Setting, is_map, is_repeated, walk
-from easyrec_stream.logs import without_credentials
+from easyrec_stream.logs import hide_credentials, without_credentials
 
 M = TypeVar("M", bound=Message)
 
@@ -37,6 +39,21 @@ def without_secrets(config: M) -> tuple[M, list[str]]:
 def redacted_text(config: Message) -> str:
     """The config without its secrets, as text that loads again."""
     return text_format.MessageToString(without_secrets(config)[0], as_utf8=True)
+
+
+@functools.cache
+def guard_easyrec() -> None:
+    """For an EasyRec that is being imported, and saves its config before it makes any input."""
+    hide_credentials()
+    util: Any = importlib.import_module("easy_rec.python.utils.config_util")
+    save = util.save_pipeline_config
+
+    def save_without_secrets(config: Any, directory: str, *arguments: Any, **options: Any) -> None:
+        # Saving anywhere else is the user's own code writing the user's own config.
+        is_record = directory == config.model_dir and not (arguments or options)
+        save(without_secrets(config)[0] if is_record else config, directory, *arguments, **options)
+
+    util.save_pipeline_config = save_without_secrets
 
 
 def _redact(setting: Setting) -> bool:

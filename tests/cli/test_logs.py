@@ -3,6 +3,8 @@
 import errno
 import json
 import logging
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -93,3 +95,28 @@ def test_no_log_shows_the_credentials_in_a_url(cli, files, caplog, url):
     logging.getLogger("tensorflow").warning(f"Saving to {url} now")
     assert [text.count("://localhost/a") for text in caplog.messages[-2:]] == [1, 1]
     assert "SECRET" not in caplog.text
+
+
+def test_no_error_or_traceback_shows_the_credentials_in_a_url():
+    assert str(ConfigError("Cannot read s3://id:SECRET@bucket/a")) == "Cannot read s3://bucket/a"
+    program = """if True:
+        import logging, sys, threading
+        from easyrec_stream.logs import log_to_stderr
+
+        def fail():
+            raise ValueError(sys.argv[1]) from OSError(sys.argv[1])
+
+        log_to_stderr(as_json=True)
+        (thread := threading.Thread(target=fail)).start()
+        thread.join()
+        try:
+            fail()
+        except ValueError:
+            logging.getLogger("easyrec_stream").exception("Failed")
+            logging.getLogger("tensorflow").exception("Failed")
+        fail()
+    """
+    command = [sys.executable, "-c", program, "oss://bucket\x01id=a\x02key=SECRET/model"]
+    run = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert run.returncode == 1 and "SECRET" not in run.stderr
+    assert run.stderr.count("oss://bucket/model") == 8
