@@ -56,6 +56,11 @@ def _advice(checkpoint: Checkpoint, usual: str) -> str:
     )
 
 
+def _hold_back(session: Session, reason: str) -> None:
+    session.held_back = reason
+    log.warning("%s", reason)
+
+
 class Exporter(Observer):
     """Exports the model being trained while it equals the latest checkpoint."""
 
@@ -134,7 +139,11 @@ class Exporter(Observer):
 
     def _export_live(self, session: Session) -> None:
         checkpoint, model = session.checkpoint, self._get_model()
-        if not (checkpoint and checkpoint.step == session.step and self._is_candidate(checkpoint)):
+        if not (
+            checkpoint
+            and checkpoint.step == session.step
+            and self._is_candidate(session, checkpoint)
+        ):
             return
         tables = list(self._recent.tables) if self._recent.rows >= _ENOUGH_ROWS else None
         problem = sanity.find_problem(session.config, model, checkpoint, self._folder, tables)
@@ -144,16 +153,16 @@ class Exporter(Observer):
             session.gate_misses += checkpoint.record_gate(verdict)
         if problem:
             advice = _advice(checkpoint, sanity.ADVICE)
-            log.warning("Step %d is not exported: %s. %s", session.step, problem, advice)
+            _hold_back(session, f"Step {session.step} is not exported: {problem}. {advice}")
             self._decided, self._exported_time = checkpoint, time.time()
         else:
-            self._publish(model, checkpoint)
+            self._publish(session, model, checkpoint)
 
-    def _is_candidate(self, checkpoint: Checkpoint) -> bool:
+    def _is_candidate(self, session: Session, checkpoint: Checkpoint) -> bool:
         if not checkpoint.step or self._is_decided(checkpoint):
             return False
         if checkpoint.health_problem():
-            log.warning("Step %d is not exported, because it is unhealthy.", checkpoint.step)
+            _hold_back(session, f"Step {checkpoint.step} is not exported, because it is unhealthy.")
             self._decided = checkpoint
         return checkpoint != self._decided
 
@@ -161,9 +170,9 @@ class Exporter(Observer):
         return self._decided is not None and has_weights_of(checkpoint, self._decided.name)
 
     def _publish(
-        self, model: Model, checkpoint: Checkpoint, verdict: Verdict | None = None
+        self, session: Session, model: Model, checkpoint: Checkpoint, verdict: Verdict | None = None
     ) -> None:
-        delta = None
+        session.held_back = delta = None
         if self._has_deltas and self._base and not self._has_waited(self._base_time):
             delta = publish_delta(cast(DeltaModel, model), checkpoint, self._base, verdict)
         if delta:
@@ -224,7 +233,11 @@ class GatedExporter(Exporter):
             has_waited = time.monotonic() - self._tried_time >= self._patience_secs
             if (has_all and not self._is_overdue) or (has_some and has_waited):
                 self._judge_or_wait(session, awaited)
-        elif self._is_due() and session.checkpoint and self._is_candidate(session.checkpoint):
+        elif (
+            self._is_due()
+            and session.checkpoint
+            and self._is_candidate(session, session.checkpoint)
+        ):
             self._judge_or_wait(session, session.checkpoint)
         self._repair_deltas()
 
@@ -235,7 +248,7 @@ class GatedExporter(Exporter):
             return
         waiting = [session.checkpoint, *reversed(self._undecided), session.publisher.awaited]
         for checkpoint in filter(None, dict.fromkeys(waiting)):
-            if not (checkpoint.exists() and self._is_candidate(checkpoint)):
+            if not (checkpoint.exists() and self._is_candidate(session, checkpoint)):
                 continue
             try:
                 self._judge(session, checkpoint)
@@ -243,9 +256,10 @@ class GatedExporter(Exporter):
             except gate.TooFewRowsError as reason:
                 if checkpoint == session.checkpoint:
                     advice = _advice(checkpoint, gate.TOO_FEW_ROWS_ADVICE)
-                    log.warning("%s is not exported: %s. %s", checkpoint, reason, advice)
+                    log.warning("%s", text := f"{checkpoint} is not exported: {reason}. {advice}")
                     # With an interval, the next run judges it. A final export has no next chance.
                     if not self._at_intervals:
+                        session.held_back = text
                         verdict = {"step": session.step, "problem": str(reason)}
                         session.gate_misses += checkpoint.record_gate(verdict)
                 if str(reason).startswith(UNREADABLE):
@@ -273,13 +287,12 @@ class GatedExporter(Exporter):
             later = [each for each in self._undecided if (each.step or 0) > step]
             self._undecided = deque(later, _FALLBACKS)
             if verdict["problem"]:
-                message = (
-                    "Step %d fails the gate on %d rows, and is not exported: %s. Training goes on."
-                )
-                log.warning(message, step, verdict["rows"], verdict["problem"])
+                text = f"Step {step} fails the gate on {verdict['rows']} rows, and is not exported"
+                advice = _advice(checkpoint, sanity.ADVICE)
+                _hold_back(session, f"{text}: {verdict['problem']}. {advice}")
             elif verdict["not_best"]:
                 log.info("Step %d is not exported: %s.", step, verdict["not_best"])
-                self._exported_time = time.time()
+                self._exported_time, session.held_back = time.time(), None
             else:
-                self._publish(model, checkpoint, verdict)
+                self._publish(session, model, checkpoint, verdict)
         session.timer.leave_time_to_train()

@@ -19,8 +19,8 @@ from easyrec_stream.inputs.snapshot.positions import continue_after_snapshot
 from easyrec_stream.positions.offsets import Offset, Saved
 from easyrec_stream.positions.position import EPOCH_STRIDE, Counts, Position, describe_losses
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
-from easyrec_stream.release.trained_files import positions_in
 from easyrec_stream.run.resume import leave_out_backfills, trained_topics
+from easyrec_stream.run.trained_files import positions_in
 from easyrec_stream.stream.batch import Batch
 
 log = logging.getLogger(__name__)

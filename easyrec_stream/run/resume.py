@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 from easyrec_stream.checkpoints import Checkpoint
@@ -22,6 +23,7 @@ from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.rows.chunk import Start
 from easyrec_stream.run.changes import Comparison
 from easyrec_stream.run.model_spec import ModelSpec
+from easyrec_stream.run.trained_files import positions_in
 from easyrec_stream.stream.batch_source import SeekableSource
 from easyrec_stream.stream.reader import SourceSettings
 
@@ -111,6 +113,29 @@ def restore_position(source: SeekableSource, checkpoint: Checkpoint) -> Offset:
     # Workers merge their offsets into this one, so it must use the same shard ids as they do.
     adopted = source.adopt_positions(saved)
     return saved if adopted.keys() == saved.keys() else adopted
+
+
+def start_over_known_rows(source: SeekableSource, earlier: Checkpoint) -> Offset:
+    """All workers' start by the config, in which the rows that `earlier` has read are repeats.
+
+    It is empty if that checkpoint has read none of this source.
+    """
+    if not (isinstance(source, Input) and earlier.has_offset()):
+        return Offset()
+    known = continue_after_snapshot(source.topic, earlier.offset())
+    if isinstance(source, FileInput):
+        known = Offset(positions_in(source, Offset({**Backfills.of(earlier).offset, **known})))
+    if not known.topics & source.position_topics:
+        return Offset()
+    with source.reader_class.from_config(source.config) as whole:
+        start = Offset.lazy(whole.offset).positions
+    for shard, at in start.items():
+        if not isinstance(old := known.get(shard), Position) or old.topic != at.topic:
+            continue
+        # A topic that was created again under the same name has another fingerprint.
+        if (source.reads_files or at.fingerprint == old.fingerprint) and old.reach > at.reach:
+            start[shard] = replace(at, repeats_before=old.reach)
+    return Offset(start) if any(at.repeats_before for at in start.values()) else Offset()
 
 
 def leave_out_backfills(source: SeekableSource, checkpoint: Checkpoint | None) -> None:

@@ -26,7 +26,13 @@ from easyrec_stream.run.lock import lock_model_dir, noting_failure
 from easyrec_stream.run.model_spec import ModelSpec
 from easyrec_stream.run.prefetch import Prefetched, Prefetcher, Prepare
 from easyrec_stream.run.publisher import Publisher, check_model_dir, record_config
-from easyrec_stream.run.resume import ResumePlan, compare, plan_resume, restore_position
+from easyrec_stream.run.resume import (
+    ResumePlan,
+    compare,
+    plan_resume,
+    restore_position,
+    start_over_known_rows,
+)
 from easyrec_stream.run.saver import Saver
 from easyrec_stream.run.stopping import SaveTimer, Stopper, end_by_signal
 from easyrec_stream.storage.fence import take_over
@@ -140,6 +146,8 @@ class Session:
         self.wait_secs = self.step_secs = 0.0
         #: Checkpoints of this run that were found unhealthy, or that missed the export gate.
         self.unhealthy_checkpoints = self.gate_misses = 0
+        #: Why the run's last export was held back, unless a later one has been published.
+        self.held_back: str | None = None
         self.stop_reason: str | None = None
         #: Whether a signal to another task has ended this one's run.
         self.cut_short = False
@@ -170,6 +178,10 @@ class Session:
         self.close(error)
         if error is None and self.interrupted:
             end_by_signal(self.stopper.signal or signal.SIGTERM)
+        if error is None and self.held_back:
+            raise TrainingError(
+                f"Training is saved, but its export was held back. {self.held_back}"
+            )
 
     def close(self, error: BaseException | None = None) -> None:
         """Ends the observers and releases `model_dir`. Further calls do nothing."""
@@ -422,7 +434,14 @@ class Session:
         return result
 
     def _restore_position(self, checkpoint: Checkpoint | None) -> Offset:
-        return restore_position(self.source, checkpoint) if checkpoint else Offset()
+        if checkpoint:
+            return restore_position(self.source, checkpoint)
+        if not (earlier := self.plan.fine_tune):
+            return Offset()
+        start = Offset.lazy(self.on_chief(lambda: start_over_known_rows(self.source, earlier).text))
+        if start:
+            self.source.seek(start)
+        return start
 
     def _record_specs(self) -> None:
         """Writes the model spec beside the existing checkpoints that need it."""

@@ -6,10 +6,13 @@ import numpy as np
 import pytest
 
 import easyrec_stream as es
+from easyrec_stream.checkpoints import Checkpoint
 from easyrec_stream.jobs.seek import seek
 from easyrec_stream.metrics.progressive import ProgressiveMetrics, Scores
+from easyrec_stream.positions.offsets import Offset
+from easyrec_stream.run.resume import start_over_known_rows
 from tests.jobs.test_going_back import save
-from tests.support.memory import ID_AND_LABEL
+from tests.support.memory import ID_AND_LABEL, Topic
 
 
 @pytest.mark.parametrize("shuffle", ["shuffle: false", "shuffle_buffer_size: 70", ""])
@@ -57,3 +60,16 @@ def test_the_metrics_leave_marked_rows_out():
     metrics.add(Scores(1.5, *arrays, np.ones(4, np.bool_)))
     summary = metrics.summary()
     assert (summary["rows"], summary["auc"], summary["loss"]) == (2, 0, 3)
+
+
+def test_fine_tuning_from_the_start_of_a_stream_knows_the_earlier_rows(tmp_path):
+    topic, earlier = Topic(), Checkpoint(f"{tmp_path}/model.ckpt-1")
+    config = topic.config("batch_size: 100 shuffle: false", 'end_time: "now"', ID_AND_LABEL)
+    topic.put(0, *({"id": i, "label": 1} for i in range(30)))
+    with es.Input.from_config(config) as source:
+        earlier.write_offset(Offset.lazy(list(source.batches())[-1].offset))
+    topic.put(0, *({"id": i, "label": 1} for i in range(30, 50)))
+    with es.Input.from_config(config) as source:
+        source.seek(start_over_known_rows(source, earlier))
+        (batch,) = source.batches()
+    assert batch.repeated.tolist() == [True] * 30 + [False] * 20

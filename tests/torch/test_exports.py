@@ -13,7 +13,7 @@ from torch import nn
 import easyrec_stream as es
 from easyrec_stream.checkpoints import Checkpoint
 from easyrec_stream.cli import main
-from easyrec_stream.errors import ConfigError
+from easyrec_stream.errors import ConfigError, TrainingError
 from easyrec_stream.run import export_folders
 from easyrec_stream.serving import Follower
 from easyrec_stream.torch import Batch, Training, feature_sizes
@@ -155,7 +155,8 @@ def test_the_gate_holds_back_a_model_that_has_got_worse(shop):
     config = shop('eval_input_path: "held_out.csv" export_config { gate { max_auc_drop: 0.05 } }')
     train(config)
     write_rows("b.csv", inverted=True)
-    train(config)
+    with pytest.raises(TrainingError, match="held back"):
+        train(config)
 
     assert exported_steps("final") == [32]
     verdict = Checkpoint.latest("model").verdict("gate")
@@ -170,14 +171,16 @@ def test_ruined_moving_averages_are_not_exported(shop):
     write_prices("a.csv", usual)
     train(config)
     write_prices("b.csv", [*usual, 1e15, *usual[1:]])
-    train(config)
+    with pytest.raises(TrainingError, match="held back"):
+        train(config)
 
     assert "the same score" in Checkpoint.latest("model").health_problem()
     assert exported_steps("final") == [32]
 
 
 def test_the_advice_on_a_held_back_checkpoint_publishes_it(shop, caplog):
-    train(shop("export_config { gate { min_auc: 0.6 } }"))
+    with pytest.raises(TrainingError, match="held back"):
+        train(shop("export_config { gate { min_auc: 0.6 } }"))
     assert exported_steps("final") == []
     assert "train_config.num_steps: 32 and no gate" in caplog.text and "--force" not in caplog.text
     write_rows("b.csv")

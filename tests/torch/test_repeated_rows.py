@@ -18,7 +18,8 @@ def test_each_row_is_scored_once_over_epochs_and_restarts(tmp_path):
         }}
         feature_configs {{ input_names: "id" num_buckets: 64 embedding_dim: 1 }}
     """)
-    for batches in (4, 5, 100):
+
+    def train(batches):
         model = torch.nn.Embedding(64, 1)
         torch.nn.init.zeros_(model.weight)
         optimizer = torch.optim.SGD(model.parameters(), lr=10)
@@ -29,5 +30,18 @@ def test_each_row_is_scored_once_over_epochs_and_restarts(tmp_path):
                 training.loss(logits).backward()
                 optimizer.step()
                 optimizer.zero_grad()
+        return training
+
+    for batches in (4, 5, 100):
+        training = train(batches)
     # By now the model knows every label by heart.
     assert (training.step, training.metrics["rows"], training.metrics["auc"]) == (20, 64, 0.5)
+
+    # Fine-tuning reads the files again, also under another name, and only the added one is new.
+    (tmp_path / "rows.csv").rename(tmp_path / "moved.csv")
+    (tmp_path / "new.csv").write_text("".join(f"{i},{i % 2}\n" for i in range(6)))
+    config.train_config.fine_tune_checkpoint = config.model_dir
+    config.train_input_path, config.model_dir = f"{tmp_path}/*.csv", f"{tmp_path}/tuned"
+    for batches in (2, 100):
+        training = train(batches)
+    assert (training.step, training.metrics["rows"]) == (21, 6)

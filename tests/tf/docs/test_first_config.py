@@ -137,7 +137,7 @@ def test_the_story(hub, cli, monkeypatch):
     # A bad hour ruins the model, but not the export.
     an_hour(2, 12_000, inverted=True)
     last_export = served()
-    cli("train", "job.config")
+    assert "its export was held back" in cli("train", "job.config", status=1)
     assert auc() < 0.5 and served() == last_export
     assert cli("status", "model", "--json")["gate"]["misses"] >= 2
     listed = cli("checkpoints", "model", "--json")["checkpoints"]

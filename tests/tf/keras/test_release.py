@@ -1,5 +1,7 @@
 """Health, the sanity check, the gate and timed exports for a user's own Keras model."""
 
+import contextlib
+
 import keras
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ import tensorflow as tf
 
 from easyrec_stream.checkpoints import Checkpoint
 from easyrec_stream.checkpoints.verdicts import read_gate
-from easyrec_stream.errors import ConfigError
+from easyrec_stream.errors import ConfigError, TrainingError
 from easyrec_stream.keras import Training
 from easyrec_stream.run.export_folders import records, served
 from easyrec_stream.serving import Follower
@@ -120,7 +122,8 @@ def test_the_sanity_check_holds_back_a_model_of_bad_labels(job, labels, problem)
     job.put(3000)
     job.fit(compiled(), "export_config {}")
     job.put(10_000, labels)
-    job.fit(compiled(), "export_config {}")
+    with pytest.raises(TrainingError, match=problem) if problem else contextlib.nullcontext():
+        job.fit(compiled(), "export_config {}")
     assert job.steps("final") == ([6] if problem else [6, 26])
     if problem:
         assert problem in read_gate(str(job.folder))["problem"]
@@ -140,7 +143,8 @@ def test_the_gate_exports_an_earlier_checkpoint_and_leaves_training_its_weights(
     assert exported < np.ravel(model({"x": tf.constant([1.0])}))[0]
 
     job.put(2000, "random")
-    job.fit(compiled(), gated, "save_checkpoints_steps: 1")
+    with pytest.raises(TrainingError, match="held back"):
+        job.fit(compiled(), gated, "save_checkpoints_steps: 1")
     assert job.steps("final") == [3]
     assert "below min_auc" in read_gate(str(job.folder))["problem"]
 
@@ -171,7 +175,8 @@ def test_an_export_holds_the_checkpoint_even_if_the_weights_were_changed_since(j
 def test_ruined_moving_averages_are_unhealthy_and_not_exported(job):
     job.put(500, scale=1e9)
     job.put(3000)
-    job.fit(compiled(normalises=True), "export_config {}")
+    with pytest.raises(TrainingError, match="held back"):
+        job.fit(compiled(normalises=True), "export_config {}")
     verdict = Checkpoint.latest(str(job.folder)).verdict("health")
     assert verdict["problem"]
     assert job.steps("final") == []

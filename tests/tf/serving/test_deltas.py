@@ -13,7 +13,9 @@ import tensorflow as tf
 import easyrec_stream as es
 from easyrec_stream import storage
 from easyrec_stream.checkpoints import Checkpoint
+from easyrec_stream.checkpoints.verdicts import read_gate
 from easyrec_stream.cli import main
+from easyrec_stream.errors import TrainingError
 from easyrec_stream.jobs.predict import predict
 from easyrec_stream.jobs.train import train
 from easyrec_stream.run import deltas, export_folders
@@ -191,7 +193,9 @@ def test_the_gate_judges_each_delta(shop, tracked):
     shop.open(shards=1)
     shop.put(4000)
     shop.put(2000, inverted=True)
-    assert shop.train().gate_misses >= 2 and tracked
+    with pytest.raises(TrainingError, match="held back"):
+        shop.train()
+    assert read_gate(str(shop.model))["misses"] >= 2 and tracked
     follower = Follower(shop.exports)
     assert 20 < shop.check(follower) <= 40
     assert follower.record["follows"] and follower.record["gate"]["metrics"]["auc"] > 0.7

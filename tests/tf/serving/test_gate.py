@@ -10,10 +10,12 @@ import tensorflow as tf
 
 import easyrec_stream as es
 from easyrec_stream.cli import main
+from easyrec_stream.errors import TrainingError
 from easyrec_stream.jobs.train import train
 from easyrec_stream.localhub import LocalHub
 from easyrec_stream.run import export_folders
 from easyrec_stream.run.history import list_checkpoints
+from easyrec_stream.run.session import Observer
 from easyrec_stream.run.status import read_status
 
 CONFIG = """
@@ -82,6 +84,15 @@ def exported(kind="latest"):
     return list(export_folders.steps(f"model/export/{kind}").values())
 
 
+def held_back(config):
+    """The session of a run that ends without its export."""
+    sessions, observer = [], Observer()
+    observer.on_start = sessions.append
+    with pytest.raises(TrainingError, match="Training is saved, but its export was held back"):
+        train(config, observers=[observer])
+    return sessions[0]
+
+
 def kept():
     return {each["step"]: each for each in list_checkpoints("model")}
 
@@ -99,7 +110,7 @@ def test_inverted_labels_are_held_back_and_then_undone(shop, caplog, capsys):
     assert "cannot be judged" in capsys.readouterr().err
 
     shop.put(8000, inverted=True)
-    run = train(config)
+    run = held_back(config)
     assert exported() == [40]
     assert run.gate_misses == read_status("model")["gate"]["misses"] >= 3
     # By then the ruined model fits the rows that follow it well.
@@ -121,7 +132,7 @@ def test_one_huge_value_is_named_and_never_exported(shop, caplog, capsys, final)
     config = shop.configure("export_interval_secs: 0", final)
     shop.put(4500)
     shop.put(3500, first_price=1e12)
-    run = train(config)
+    run = held_back(config)
     assert run.metrics.summary()["recent_auc"] > 0.7
     assert (exported(), list(kept()), run.unhealthy_checkpoints) == ([20, 40], [40, 80], 2)
     assert "the feature 'price': price reached 1e+12" in caplog.text
@@ -145,10 +156,10 @@ def test_without_a_gate_a_ruined_model_is_held_back(shop, caplog, capsys, bad, s
     shop.put(6000)
     assert train(config).gate_misses == 0
     shop.put(4000, **{bad: True})
-    assert train(config).gate_misses == 2
+    assert held_back(config).gate_misses == 2
     # Nor does a restart that sees too few rows to tell let it through.
     shop.put(100, **{bad: True})
-    train(config)
+    assert main(["train", "job.config"]) == 1
     assert (exported(), list(kept())) == ([20, 40, 60], [60, 101])
     assert sign in read_status("model")["gate"]["problem"]
     assert main(["export", "job.config"]) == 1
@@ -204,6 +215,6 @@ def test_best_keeps_the_better_model_by_the_eval_source(shop):
     config.datahub_train_input.topic = "later"
     shop.put(2000, topic="later")
     shop.put(3000, inverted=True, topic="later")
-    train(config)
+    held_back(config)
     assert exported("best") == [20]
     assert "does not beat" in json.loads(Path("model/model.ckpt-50.gate").read_text())["not_best"]
