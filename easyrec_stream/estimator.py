@@ -1,11 +1,12 @@
 """For your own `tf.estimator.Estimator`, on TensorFlow 2.15. See docs/estimator.md."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.tf.estimator import require_estimator
 
-__all__ = ["feature_columns", "with_positions"]
+__all__ = ["feature_columns", "forced_exports", "with_positions"]
 
 
 def with_positions(estimator: Any, *, migrate: bool = False) -> Any:
@@ -18,6 +19,14 @@ def with_positions(estimator: Any, *, migrate: bool = False) -> Any:
     from easyrec_stream.tf.estimator import wrapper
 
     return wrapper.with_positions(estimator, migrate)
+
+
+def forced_exports() -> AbstractContextManager[None]:
+    """Inside this `with`, an Estimator's exports are published even if they fail a check."""
+    require_estimator("forced_exports")
+    from easyrec_stream.tf.estimator import guards
+
+    return guards.forced_exports()
 
 
 def feature_columns(

@@ -25,7 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="with train_eval: resume from the weights in model_dir after a config change",
     )
     parser.add_argument(
-        "--force", action="store_true", help="with export or predict: use a checkpoint of step 0"
+        "--force",
+        action="store_true",
+        help="with export or predict: use a checkpoint that fails a check, or is of step 0",
     )
     parser.set_defaults(split_overrides=_own_arguments)
 

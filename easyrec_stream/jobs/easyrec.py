@@ -35,7 +35,7 @@ from easyrec_stream.tf.easyrec.checkpoints import crossed_differently
 from easyrec_stream.tf.easyrec.compat import import_easyrec
 from easyrec_stream.tf.easyrec.fit_on_eval import train_in_two_parts
 from easyrec_stream.tf.easyrec.inputs import UNCOVERED, EasyRecCreator, has_reader
-from easyrec_stream.tf.estimator.local_servers import keep_local_servers_on_loopback
+from easyrec_stream.tf.estimator.guards import forced_exports, install_guards
 
 log = logging.getLogger(__name__)
 
@@ -63,14 +63,15 @@ def run_easyrec(
 ) -> None:
     """`flags` go to EasyRec as they are. `overrides` are the paths and values of settings."""
     import_easyrec()
-    keep_local_servers_on_loopback()
+    install_guards()
+    keep_secrets_out_of_exports()
     # EasyRec is usually started with `python -m`, where a config may name the user's own modules.
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     job = _Job(command, flags, overrides, migrate, force)
     if job.has_flag("distribute_eval"):
         raise ConfigError("--distribute_eval is not supported. Evaluate in one process without it.")
-    with job.in_place():
+    with job.in_place(), forced_exports() if force else contextlib.nullcontext():
         try:
             runpy.run_module(f"easy_rec.python.{command}", run_name="__main__", alter_sys=True)
         except SystemExit as ending:
@@ -230,9 +231,7 @@ class _Job:
 
     def _create_estimator(self, original: Any, theirs: Any, *arguments: Any, **options: Any) -> Any:
         def create(config: Any) -> Any:
-            estimator, _ = original(config, *arguments, **options)
-            keep_secrets_out_of_exports(estimator)
-            return estimator
+            return original(config, *arguments, **options)[0]
 
         self._theirs = theirs
         if self._uses_their_reader(theirs):

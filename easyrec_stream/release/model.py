@@ -1,5 +1,6 @@
 """What a framework supplies so that its models can be checked, evaluated and exported."""
 
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
@@ -25,6 +26,16 @@ class Inspection(NamedTuple):
     moving_deviation: float
     #: The size of the largest numbers among the features, apart from a few outliers. At least 1.
     input_scale: float
+
+
+def input_scale(features: Mapping[str, Any]) -> float:
+    """`Inspection.input_scale`, from dense or sparse features."""
+    scale = 1.0
+    for feature in features.values():
+        values = np.ravel(getattr(feature, "values", feature))
+        if values.dtype.kind == "f" and len(values):
+            scale = max(scale, float(np.percentile(np.abs(values), 99.8, method="lower")))
+    return scale
 
 
 class Model(Protocol):

@@ -57,9 +57,13 @@ def training_aucs(checkpoint: Checkpoint, rows: str) -> dict[str, AucEstimate]:
 
 def skills(checkpoint: Checkpoint, last_export: Record | None) -> dict[str, Skill]:
     """What an export of the checkpoint records. Without `last_export`, the history starts anew."""
-    earlier, fitted = (last_export or {}).get("skill") or {}, training_aucs(checkpoint, "all_rows")
+    new, fitted = (training_aucs(checkpoint, rows) for rows in ("new_rows", "all_rows"))
+    return next_skills((last_export or {}).get("skill") or {}, new, fitted)
+
+
+def next_skills(earlier: Record, on_new_rows: Estimates, fitted: Estimates) -> dict[str, Skill]:
     found: dict[str, Skill] = dict(earlier)
-    for label, new in training_aucs(checkpoint, "new_rows").items():
+    for label, new in on_new_rows.items():
         before, rows = earlier.get(label, {}), new.positives + new.negatives
         found[label] = Skill(
             auc=new.at_least,
@@ -84,9 +88,7 @@ def find_problem(
     trained, scores = training_aucs(checkpoint, "new_rows"), None
     for version, record in baselines(export_dir) if model.classification else []:
         skill = record.get("skill") or {}
-        # An export that records no skill is assumed to have learned its rows.
-        labels = [name for name in model.labels if skill.get(name, {}).get("has_learned", True)]
-        if not labels:
+        if not _learned_labels(model.labels, skill):
             continue
         try:
             tables = tables or _read_rows(config, checkpoint, record)
@@ -95,11 +97,25 @@ def find_problem(
             return str(error).rstrip(".")
         ours = auc_estimates(scores) if scores else {}
         theirs = _export_aucs(model, version, record, tables, scores) if scores else {}
-        for label in labels:
-            aucs = trained.get(label), ours.get(label), theirs.get(label)
-            for problem in problems(skill.get(label), *aucs):
-                return f"for {label!r}, {problem}" if len(model.labels) > 1 else problem
+        if problem := first_problem(model.labels, skill, trained, ours, theirs):
+            return problem
     return None
+
+
+def first_problem(
+    labels: list[str], skill: Record, trained: Estimates, ours: Estimates, theirs: Estimates
+) -> str | None:
+    """Applies `problems` to each label."""
+    for label in _learned_labels(labels, skill):
+        aucs = trained.get(label), ours.get(label), theirs.get(label)
+        for problem in problems(skill.get(label), *aucs):
+            return f"for {label!r}, {problem}" if len(labels) > 1 else problem
+    return None
+
+
+def _learned_labels(labels: list[str], skill: Record) -> list[str]:
+    """An export that records no skill is assumed to have learned its rows."""
+    return [name for name in labels if skill.get(name, {}).get("has_learned", True)]
 
 
 def _read_rows(config: EasyRecConfig, checkpoint: Checkpoint, export: Record) -> list[pa.Table]:

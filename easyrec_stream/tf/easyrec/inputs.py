@@ -3,6 +3,7 @@
 import copy
 import logging
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -23,9 +24,9 @@ from easyrec_stream.protos.dataset_pb2 import DatasetConfig
 from easyrec_stream.protos.export_pb2 import ExportConfig
 from easyrec_stream.protos.feature_pb2 import FeatureConfig
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
-from easyrec_stream.tf.easyrec.assets import redact_saved_config
+from easyrec_stream.tf.easyrec.assets import keep_secrets_out_of_exports, redact_saved_config
 from easyrec_stream.tf.easyrec.checkpoints import crossed_differently, has_no_positions
-from easyrec_stream.tf.easyrec.losses import binary_labels
+from easyrec_stream.tf.easyrec.losses import binary_labels, tower_names
 from easyrec_stream.tf.estimator.input_factory import InputFactory
 from easyrec_stream.tf.estimator.input_fn import InputCreator
 from easyrec_stream.tf.estimator.starts import is_in
@@ -72,6 +73,11 @@ def create_class(name: str) -> type[Any]:
             if source_config is not None:
                 for warning in crossed_differently(config):
                     log.warning("%s", warning)
+            elif pipeline_config is not None:
+                # EasyRec gives no source to the input for an export, whose check reads rows.
+                source_config = _train_source(pipeline_config, name) or None
+            if "easy_rec" in sys.modules:
+                keep_secrets_out_of_exports()
             task = task_index, task_num
             super().__init__(name, config, source_config, task, check_mode, pipeline_config)
 
@@ -113,7 +119,6 @@ class EasyRecCreator(InputCreator):
         check_mode: bool,
         theirs: Any,
     ) -> None:
-        # EasyRec gives no source to the input that it makes for export.
         if source is not None:
             reader_name = _set_source(config, reader_name, source)
         super().__init__(
@@ -122,6 +127,7 @@ class EasyRecCreator(InputCreator):
         self._theirs = theirs
         if theirs is not None:
             self.served_too = tuple(_group_fields(theirs.eval_config, theirs.model_config))
+            self.heads = tower_names(theirs.model_config, config.data_config.label_fields)
 
     def create_input(self, export_config: Any = None) -> Callable[..., Any]:
         if export_config is None or self._theirs is None:
@@ -138,7 +144,9 @@ class EasyRecCreator(InputCreator):
         creator = _their_class("CSVInput")(
             theirs.data_config, features, None, pipeline_config=theirs
         )
-        return creator.create_input(export_config)
+        serving_input = creator.create_input(export_config)
+        serving_input.input_creator = self
+        return serving_input
 
     def inputs_for(self, mode: str, run_config: Any) -> InputFactory:
         inputs = super().inputs_for(mode, run_config)
@@ -182,11 +190,11 @@ class EasyRecCreator(InputCreator):
             return None
         if given and not is_in(Checkpoint(given), run_config.model_dir):
             return given
-        return self._inputs.config.train_config.fine_tune_checkpoint or None
+        return self.inputs.config.train_config.fine_tune_checkpoint or None
 
     def _dataset(self, mode: str, run_config: Any) -> Any:
         dataset = super()._dataset(mode, run_config)
-        sampler = sampler_settings(self._inputs.config, mode)
+        sampler = sampler_settings(self.inputs.config, mode)
         return dataset.map(_with_a_hard_negative) if sampler and sampler.is_hard else dataset
 
 
@@ -222,6 +230,14 @@ def _their_class(name: str) -> type[Any]:
     from easy_rec.python.input.input import Input as TheirInput
 
     return TheirInput.create_class(name)
+
+
+def _train_source(theirs: Any, reader: str) -> Any:
+    """None if the config has none that the reader takes."""
+    source = getattr(theirs, theirs.WhichOneof("train_path") or "train_input_path")
+    return (
+        source if isinstance(source, str) or type(source).__name__ == _TAKES.get(reader) else None
+    )
 
 
 def _set_source(config: EasyRecConfig, reader: str, source: Any) -> str:

@@ -1,4 +1,4 @@
-"""Which labels an EasyRec model trains on with log loss, read from its own message."""
+"""Which labels an EasyRec model trains on, and how, read from its own message."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,6 +10,17 @@ _OWN_LOSS = ("dropoutnet", "metric_learning", "dummy")
 
 def binary_labels(model: Any, labels: Sequence[str]) -> Iterator[str]:
     """Those of `labels` that must be from 0 to 1."""
+    for label, task in _tasks(model, labels):
+        if task.num_class == 1 and _has_log_loss(task):
+            yield label
+
+
+def tower_names(model: Any, labels: Sequence[str]) -> dict[str, str]:
+    """For each label of a multi-task model, the suffix of its outputs."""
+    return {label: task.tower_name for label, task in _tasks(model, labels) if task is not model}
+
+
+def _tasks(model: Any, labels: Sequence[str]) -> Iterator[tuple[str, Any]]:
     name = model.WhichOneof("model")
     if name is None or name in _OWN_LOSS:
         return
@@ -20,8 +31,8 @@ def binary_labels(model: Any, labels: Sequence[str]) -> Iterator[str]:
     # A tower that names no label takes the one at its own place.
     for place, task in enumerate(towers or [model]):
         label = getattr(task, "label_name", "") or "".join(labels[place : place + 1])
-        if label in labels and task.num_class == 1 and _has_log_loss(task):
-            yield label
+        if label in labels:
+            yield label, task
 
 
 def _has_log_loss(task: Any) -> bool:

@@ -22,11 +22,13 @@ class InputCreator:
     def __init__(
         self, inputs: InputFactory, start: Callable[[], str | None] = lambda: None
     ) -> None:
-        self._inputs = inputs
+        self.inputs = inputs
         self._start = start
         self._checkpoint: str | None = None
         #: Fields that a serving input takes although no feature reads them.
         self.served_too: tuple[str, ...] = ()
+        #: For each label, the suffix of the model's outputs for it, if that is not its own name.
+        self.heads: dict[str, str] = {}
         #: What the latest call of the function has made.
         self.last_dataset: Any = None
         self._datasets: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -42,10 +44,10 @@ class InputCreator:
             dataset.close()
 
     def create_input(self, export_config: Any = None) -> Callable[..., Any]:
-        from easyrec_stream.tf.estimator.local_servers import keep_local_servers_on_loopback
+        from easyrec_stream.tf.estimator.guards import install_guards
 
-        keep_local_servers_on_loopback()
-        export = self._inputs.config.export_config
+        install_guards()
+        export = self.inputs.config.export_config
         if export_config is not None:
             export = convert(export_config, ExportConfig)
 
@@ -55,13 +57,13 @@ class InputCreator:
             require_estimator("An input_fn without a mode builds a serving input, which")
             from easyrec_stream.tf.estimator.serving import serving_input
 
-            return serving_input(self._inputs.config, export, self.served_too)
+            return serving_input(self.inputs.config, export, self.served_too)
 
         input_fn.input_creator = self  # type: ignore[attr-defined]
         return input_fn
 
     def inputs_for(self, mode: str, run_config: Any) -> InputFactory:
-        inputs = replace(self._inputs, mode=mode)
+        inputs = replace(self.inputs, mode=mode)
         if mode == "train" and getattr(run_config, "num_worker_replicas", 1) > 1:
             return _in_cluster(inputs, run_config)
         return inputs
@@ -81,7 +83,7 @@ class InputCreator:
             start = functools.partial(start_at, checkpoint, inputs, model_dir)
             dataset = SessionDataset(inputs, functools.cache(start))
         else:
-            same_mode = mode == self._inputs.mode
+            same_mode = mode == self.inputs.mode
             dataset = SessionDataset(inputs, self._start if same_mode else lambda: None)
         if mode == "train":
             follow_offset_variable(dataset, model_dir)

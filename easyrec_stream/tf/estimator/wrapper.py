@@ -23,7 +23,7 @@ from easyrec_stream.run.session import Session
 from easyrec_stream.run.stopping import handling_signals
 from easyrec_stream.storage.remote import require_local
 from easyrec_stream.tf.estimator.dataset import SessionDataset
-from easyrec_stream.tf.estimator.local_servers import keep_local_servers_on_loopback
+from easyrec_stream.tf.estimator.guards import install_guards
 from easyrec_stream.tf.estimator.position_hook import PositionHook
 from easyrec_stream.tf.weights import op_message
 from easyrec_stream.validation.adapters import EASYREC, ESTIMATOR
@@ -44,7 +44,7 @@ def with_positions(estimator: Any, migrate: bool, kind: "type[SaverHook] | None"
     if getattr(estimator._model_fn, "keeps_positions", False):
         return estimator
     require_local(estimator.model_dir, "model_dir", "An Estimator")
-    keep_local_servers_on_loopback()
+    install_guards()
 
     modules = [base.__module__ for base in type(estimator).__mro__]
     # Canned Estimators take a tensor, where the dataset has a dict of labels.
@@ -69,6 +69,7 @@ def with_positions(estimator: Any, migrate: bool, kind: "type[SaverHook] | None"
                 f"own input_fn may map its batches, but must pass features[{DATA_OFFSET!r}] on."
             )
         require_supported(datasets[0].config, adapter)
+        wrapped.trained_on = datasets[0].inputs
         hooks[:] = [hook := (kind or SaverHook)(datasets[0], spec, config, migrate)]
         train_op = hook.guard(spec.train_op, offset)
         return spec._replace(train_op=train_op, training_hooks=(hook, *hook.others))
@@ -96,7 +97,8 @@ def with_positions(estimator: Any, migrate: bool, kind: "type[SaverHook] | None"
     # A copy keeps the class, and with it whatever methods a subclass overrides.
     wrapped = copy.copy(estimator)
     wrapped._model_fn, wrapped.train, wrapped._train_model = model_fn, train, train_model
-    wrapped.evaluate = evaluate
+    # The input with which an export is checked, if its serving input is the user's own.
+    wrapped.evaluate, wrapped.trained_on = evaluate, None
     return wrapped
 
 

@@ -120,9 +120,9 @@ def _job_and_index(task: Task) -> tuple[str, int]:
 def _start_server(config: EasyRecConfig, task: Task) -> Any:
     import tensorflow as tf
 
-    from easyrec_stream.tf.estimator.local_servers import keep_local_servers_on_loopback
+    from easyrec_stream.tf.estimator.guards import install_guards
 
-    keep_local_servers_on_loopback()
+    install_guards()
     # Each part of an Estimator warns that it is deprecated, which a user here cannot fix.
     tf.get_logger().setLevel(logging.ERROR)
     cluster, (job, number) = _cluster(task), _job_and_index(task)

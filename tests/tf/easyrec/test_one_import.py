@@ -289,4 +289,4 @@ def test_the_labels_that_easyrec_trains_with_log_loss_must_be_binary(model, bina
     )
     make = es.Input.create_class("CSVInput")
     creator = make(config.data_config, [], None, pipeline_config=config)
-    assert creator._inputs.config.data_config.binary_labels == binary
+    assert creator.inputs.config.data_config.binary_labels == binary

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from easyrec_stream import Input
+import easyrec_stream as es
 from easyrec_stream.localhub import LocalHub
+from easyrec_stream.tf.easyrec.assets import redact_saved_config
 from tests.support.easyrec import COUNTING_MODEL, DESCENT, easyrec, their_main, their_message
 
 JOB = f"""
@@ -59,10 +60,10 @@ def test_no_secret_reaches_model_dir_an_export_or_the_log(capfd, monkeypatch):
         assert easyrec("eval", "--model_dir=model") == 0
         assert easyrec("predict", CONFIG, "--output_path=scores") == 1
 
-    # As EasyRec alone leaves it.
-    login = 'kafka_eval_input { server: "localhost:1" config_global: "sasl.password=SECRET-sasl" }'
-    Path("model/pipeline.config").write_text(text + login)
-    assert easyrec("export", CONFIG, "--export_dir=export") == 0
+        # As EasyRec alone leaves it.
+        login = 'kafka_eval_input { server: "a" config_global: "sasl.password=SECRET-sasl" }'
+        Path("model/pipeline.config").write_text(text + login)
+        assert easyrec("export", CONFIG, "--export_dir=export") == 0
     assert not leaks("export")
     (asset,) = Path("export").glob("*/assets/pipeline.config")
     assert their_message(asset.read_text()).datahub_train_input.topic == "clicks"
@@ -72,14 +73,28 @@ def test_no_secret_reaches_model_dir_an_export_or_the_log(capfd, monkeypatch):
     assert "set ALIBABA_CLOUD_ACCESS_KEY_ID" in output and "Name a file with --input_path" in output
 
 
-def test_with_the_one_import_training_removes_the_secrets_that_easyrec_saved(monkeypatch):
-    monkeypatch.setattr(their_main, "Input", Input)
+def test_with_the_one_import_easyrec_never_writes_a_secret(monkeypatch):
+    monkeypatch.setattr(their_main, "Input", es.Input)
+    # This would remove them afterwards, for an EasyRec that was imported after our Input.
+    monkeypatch.setattr("easyrec_stream.tf.easyrec.inputs.redact_saved_config", lambda _: None)
     with LocalHub(access_id="SECRET-id", access_key="SECRET-key") as hub:
         source = filled_topic(hub)
         Path("job.config").write_text(f"""{ON_DATAHUB} eval_config {{ num_examples: 4 }}
             datahub_train_input {{ {source} }} datahub_eval_input {{ {source} }}""")
         their_main.train_and_evaluate("job.config")
     assert not leaks("model")
+    their_main.config_util.save_pipeline_config(
+        their_message(Path("job.config").read_text()), "own"
+    )
+    assert "SECRET-key" in Path("own/pipeline.config").read_text()
+
+
+def test_the_secrets_are_removed_if_easyrec_has_written_them():
+    theirs = their_message(f'{JOB} datahub_train_input {{ akId: "a" akSecret: "SECRET-key" }}')
+    their_main.config_util.save_message(theirs, "model/pipeline.config")
+    assert "SECRET-" in Path("model/pipeline.config").read_text()
+    redact_saved_config(theirs)
+    assert "SECRET-" not in Path("model/pipeline.config").read_text()
 
 
 def test_predict_scores_every_row_in_order_or_stops(capfd):
