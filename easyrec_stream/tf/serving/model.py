@@ -17,7 +17,7 @@ from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.release.export import publishes_deltas
 from easyrec_stream.release.export_scores import score_served
 from easyrec_stream.release.follower import ExportFollower
-from easyrec_stream.release.model import Floats, Inspection, ScoredBatch
+from easyrec_stream.release.model import Floats, Inspection, ScoredBatch, input_scale
 from easyrec_stream.run.deltas import WeightChange
 from easyrec_stream.tf.models.block import will_load
 from easyrec_stream.tf.network import InferenceNetwork, Network
@@ -104,7 +104,7 @@ class TensorFlowModel:
             np.stack([logits[name] for name in self.labels], axis=1),
             np.stack([np.ravel(labels[name]) for name in self.labels], axis=1),
             variance**0.5,
-            _input_scale(features),
+            input_scale(features),
         )
 
     def mean_loss(self, logits: Floats, labels: Floats) -> float:
@@ -199,14 +199,3 @@ class TensorFlowModel:
                 "that are far outside their range in training, or use an earlier checkpoint."
             )
         return arrays
-
-
-def _input_scale(features: Mapping[str, object]) -> float:
-    scale = 1.0
-    for feature in features.values():
-        values = getattr(feature, "values", feature)
-        if isinstance(values, tf.Tensor) and values.dtype.is_floating:
-            sizes = np.abs(np.ravel(values))
-            if len(sizes):
-                scale = max(scale, float(np.percentile(sizes, 99.8, method="lower")))
-    return scale
