@@ -163,7 +163,7 @@ class Position:
         origin = _typed(entry.get("origin", []), list)
         if len(origin) not in (0, 2):
             raise ValueError("the origin is not a pair")
-        counts = {
+        counts: dict[str, Any] = {
             name: (_tally if isinstance(zero, dict) else _number)(entry.get(name, zero))
             for name, zero in vars(Counts()).items()
         }

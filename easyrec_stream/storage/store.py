@@ -265,7 +265,7 @@ class Store:
         if _TRANSIENT.search(summary):
             return TransientError(problem)
         if "status code: 501" in summary:
-            return SourceError(f"{problem} This server lacks a request that we need. Upgrade it.")
+            return SourceError(f"{problem} The server does not support this request. Upgrade it.")
         kind = DeniedError if "<Code>AccessDenied<" in summary else SourceError
         if not self._key:
             return kind(f"{problem} Check GOOGLE_APPLICATION_CREDENTIALS, and its permissions.")

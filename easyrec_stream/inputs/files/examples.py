@@ -67,9 +67,7 @@ class Examples:
 
     def table(self, places: dict[str, int | None], scalars: Set[str]) -> pa.Table:
         """A column for each index into `names`. It holds lists if needed, unless in `scalars`."""
-        # Where a record repeats a name the last entry stays, as in a protobuf map.
-        entries = np.full((len(places) + 1, len(self._records)), -1, np.int32)
-        entries[self._lines(places)[self._places], self._rows] = np.arange(len(self._rows))
+        entries = self._entries(places)
         return pa.table(
             {
                 name: pa.nulls(len(self._records), pa.binary())
@@ -82,20 +80,22 @@ class Examples:
     def lacking(self, places: dict[str, int | None]) -> dict[int, list[str]]:
         """For each row that lacks any of these features, their names. Empty ones are present."""
         found = defaultdict(list)
-        has = np.zeros((len(places) + 1, len(self._records)), bool)
-        has[self._lines(places)[self._places], self._rows] = True
         names = list(places)
-        for line, row in np.argwhere(~has[:-1]).tolist():
+        for line, row in np.argwhere(self._entries(places) < 0).tolist():
             found[row].append(names[line])
         return found
 
-    def _lines(self, places: dict[str, int | None]) -> np.ndarray:
-        """For each of `names`, its number in `places`. All the others share the next number."""
+    def _entries(self, places: dict[str, int | None]) -> np.ndarray:
+        """For each of `places` and each row, the index of its entry, or -1 if it has none."""
+        # The features that are not wanted share a last line, which is dropped.
         lines = np.full(len(self.names), len(places))
         for line, place in enumerate(places.values()):
             if place is not None:
                 lines[place] = line
-        return lines
+        # Where a record repeats a name the last entry stays, as in a protobuf map.
+        entries = np.full((len(places) + 1, len(self._records)), -1, np.int32)
+        entries[lines[self._places], self._rows] = np.arange(len(self._rows))
+        return entries[:-1]
 
     def _column(self, name: str, entries: np.ndarray, scalar: bool) -> pa.Array:
         cells = self._values.take(pa.array(entries, mask=entries < 0))

@@ -9,7 +9,7 @@ Spark Structured Streaming writes its files in place, and then names them in
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
@@ -38,7 +38,7 @@ class TableLogs:
         self._last_batch: dict[str, int] = {}
         self._names: defaultdict[str, set[str]] = defaultdict(set)
 
-    def committed(self, paths: list[str], others: Iterable[str]) -> list[str]:
+    def committed(self, paths: Sequence[str], others: Iterable[str]) -> list[str]:
         """Those of `paths` that count. `others` must include the files of the logs around them."""
         spark_logs: defaultdict[str, list[str]] = defaultdict(list)
         lakes: dict[str, str] = {}
@@ -56,7 +56,7 @@ class TableLogs:
                     "deleted rows, and others twice. Export the table to a folder of Parquet "
                     "files, or list the files of its current version one by one."
                 )
-        kept = paths
+        kept = list(paths)
         for folder, files in spark_logs.items():
             self._catch_up(folder, files)
             inside, names = f"{folder}/", self._names[folder]
