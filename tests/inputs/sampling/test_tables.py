@@ -220,9 +220,9 @@ def test_a_changed_table_is_picked_up_and_a_bad_one_is_not(tmp_path, config, mon
 @pytest.mark.parametrize(
     ("path", "value", "message"),
     [
-        ("num_sample", 0, "num_sample is needed"),
+        ("num_sample", 0, "num_sample is required"),
         ("num_sample", 10**9, "at most 1,000,000"),
-        ("input_path", "", "input_path is needed"),
+        ("input_path", "", "input_path is required"),
         ("item_id_field", "itme", "Did you mean 'item'"),
         ("item_id_field", "price", "must be an INT32, INT64 or STRING"),
         ("attr_fields", ["item", "item"], "a second time"),
