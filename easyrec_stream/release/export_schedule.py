@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from easyrec_stream import storage
 from easyrec_stream.checkpoints import Checkpoint
-from easyrec_stream.checkpoints.verdicts import Verdict, read_gate
+from easyrec_stream.checkpoints.verdicts import Verdict
 from easyrec_stream.metrics.progressive import Scores
 from easyrec_stream.metrics.recent import MAX_ROWS
 from easyrec_stream.positions.offsets import Offset
@@ -147,10 +147,7 @@ class Exporter(Observer):
             return
         tables = list(self._recent.tables) if self._recent.rows >= _ENOUGH_ROWS else None
         problem = sanity.find_problem(session.config, model, checkpoint, self._folder, tables)
-        # A pass is recorded only so that `status` stops showing the last failure.
-        if problem or read_gate(session.config.model_dir):
-            verdict = {"step": session.step, "problem": problem, "is_sanity_check": True}
-            session.gate_misses += checkpoint.record_gate(verdict)
+        session.gate_misses += sanity.record_verdict(checkpoint, problem)
         if problem:
             advice = _advice(checkpoint, sanity.ADVICE)
             _hold_back(session, f"Step {session.step} is not exported: {problem}. {advice}")

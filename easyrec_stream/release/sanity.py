@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from easyrec_stream.checkpoints import Checkpoint
+from easyrec_stream.checkpoints.verdicts import read_gate
 from easyrec_stream.errors import TrainingError
 from easyrec_stream.metrics.recent import MAX_ROWS, AucEstimate
 from easyrec_stream.positions.offsets import Offset
@@ -100,6 +101,14 @@ def find_problem(
         if problem := first_problem(model.labels, skill, trained, ours, theirs):
             return problem
     return None
+
+
+def record_verdict(checkpoint: Checkpoint, problem: str | None) -> bool:
+    """Returns whether that is a new miss. A pass is recorded only to end a failure in `status`."""
+    if not (problem or read_gate(checkpoint.folder)):
+        return False
+    verdict = {"step": checkpoint.step, "problem": problem, "is_sanity_check": True}
+    return checkpoint.record_gate(verdict)
 
 
 def first_problem(

@@ -16,8 +16,9 @@ from typing import Any
 import tensorflow as tf
 
 from easyrec_stream.checkpoints import Checkpoint
-from easyrec_stream.checkpoints.verdicts import read_gate, write_verdict
+from easyrec_stream.checkpoints.verdicts import write_verdict
 from easyrec_stream.errors import TrainingError
+from easyrec_stream.release.sanity import record_verdict
 from easyrec_stream.run.loopback import keep_on_loopback
 from easyrec_stream.tf.estimator.dataset import SessionDataset
 from easyrec_stream.tf.estimator.export_check import VERDICT_FILE, judge_export
@@ -133,19 +134,14 @@ class _HoldingExporter:
         self.held_back: HeldBackError | None = None
 
     def export(self, checkpoint_path: str, **options: Any) -> Any:
-        checkpoint, version = Checkpoint(checkpoint_path), None
         try:
             version = self._exporter.export(checkpoint_path=checkpoint_path, **options)
         except HeldBackError as error:
             log.warning("%s", error)
+            record_verdict(Checkpoint(checkpoint_path), error.problem)
             self.held_back = error
-        else:
-            if not version:
-                return None
+            return None
+        if version:
+            record_verdict(Checkpoint(checkpoint_path), None)
             self.held_back = None
-        # A pass is recorded only so that `status` stops showing the last failure.
-        if self.held_back or read_gate(checkpoint.folder):
-            problem = self.held_back and self.held_back.problem
-            verdict = {"step": checkpoint.step, "problem": problem, "is_sanity_check": True}
-            checkpoint.record_gate(verdict)
         return version
