@@ -57,7 +57,7 @@ def training_aucs(checkpoint: Checkpoint, rows: str) -> dict[str, AucEstimate]:
 
 
 def skills(checkpoint: Checkpoint, last_export: Record | None) -> dict[str, Skill]:
-    """What an export of the checkpoint records. Without `last_export`, the history starts anew."""
+    """What an export of the checkpoint records. Without `last_export`, the history is empty."""
     new, fitted = (training_aucs(checkpoint, rows) for rows in ("new_rows", "all_rows"))
     return next_skills((last_export or {}).get("skill") or {}, new, fitted)
 

@@ -144,7 +144,7 @@ class ShardedState(TorchState):
         if reshaped := saved.reshaped(self._module_values(self.modules)):
             raise TrainingError(
                 f"migrate=True cannot resize a sharded model: {first_few(reshaped.values(), 20)}. "
-                "Undo that, or rename the tensor to let it start anew."
+                "Undo that, or rename the tensor to have it reinitialized."
             )
         self._load_modules(saved, self.modules)
         self._load_optimizers(saved)
@@ -236,8 +236,9 @@ class ShardedState(TorchState):
         layout = ShardedFiles(checkpoint.prefix)
         if not layout.exists() and storage.exists(checkpoint.torch_path):
             raise TrainingError(
-                f"{checkpoint} is of a model that was not sharded. To go on from its weights and "
-                "its position, name it as train_config.fine_tune_checkpoint, with a new model_dir."
+                f"{checkpoint} holds a model that was not sharded. To continue from its weights "
+                "and its position, name it as train_config.fine_tune_checkpoint, with a new "
+                "model_dir."
             )
         damage = checkpoint.damage(checksums=True) if self._ranks.index == 0 else None
         if damage := self._ranks.all_gather(damage, "resuming")[0]:
@@ -268,7 +269,7 @@ class ShardedState(TorchState):
         if not fitting:
             raise TrainingError("Nothing in the checkpoint matches this model by name and shape.")
         for key in sorted(own.keys() - fitting):
-            log.warning("%s is not carried over, so it starts anew.", key)
+            log.warning("%s is not carried over, so it is reinitialized.", key)
         own |= saved.read_into({key: own[key] for key in fitting})
         for prefix, module in modules.items():
             # The tensors are filled already, but a module may have more to do, such as sorting.
@@ -281,10 +282,10 @@ class ShardedState(TorchState):
         existing = self._optimizer_values()
         reshaped = saved.reshaped(existing)
         for key in sorted(existing.keys() - saved.keys | reshaped.keys()):
-            log.warning("%s is not carried over, so it starts anew.", key)
+            log.warning("%s is not carried over, so it is reinitialized.", key)
         for label, optimizer in self._named.items():
             if label not in same and label not in self._in_backward:
-                log.warning("The state of optimizer %s starts anew.", label)
+                log.warning("The state of optimizer %s is reinitialized.", label)
                 continue
             prefix, wanted = f"optimizers/{label}/", {}
             for key in saved.keys - reshaped.keys():
@@ -294,7 +295,7 @@ class ShardedState(TorchState):
                 if key in existing or key not in saved.tensors:
                     wanted[key] = existing.get(key)
                 elif not is_a(parameter, "ShardedTensor"):
-                    wanted[key] = _room_for(saved.tensors[key], parameter)
+                    wanted[key] = _empty_state(saved.tensors[key], parameter)
             states: dict[str, dict[str, Any]] = {}
             for key, value in saved.read_into(wanted).items():
                 name, _, last = key.removeprefix(prefix).rpartition("/")
@@ -307,7 +308,7 @@ def _key(prefix: str, name: str) -> str:
     return f"others/{prefix}/{name}" if prefix else f"model/{name}"
 
 
-def _room_for(metadata: Any, parameter: torch.Tensor) -> torch.Tensor:
+def _empty_state(metadata: Any, parameter: torch.Tensor) -> torch.Tensor:
     """A tensor for state that the optimizer would create only in its first step."""
     dtype = metadata.properties.dtype
     if metadata.size == parameter.shape and parameter.ndim:

@@ -82,10 +82,10 @@ class TorchState:
         layouts = list(zip(saved["optimizer_layout"], saved["optimizers"], strict=True))
         for optimizer, layout in zip(self._saved_optimizers(), self._layout(), strict=True):
             if not _carry_optimizer(optimizer, layout, layouts, kept):
-                log.warning("The state of %s starts anew.", layout["class"])
+                log.warning("The state of %s is reinitialized.", layout["class"])
         self._restore_in_backward(saved, kept - resized)
         for name in self._others.keys() - saved["others"].keys():
-            log.warning("%s is not in %s, so it starts anew.", name, comparison.checkpoint)
+            log.warning("%s is not in %s, so it is reinitialized.", name, comparison.checkpoint)
         return self._restore_rest(saved)
 
     def fine_tune(self, comparison: Comparison) -> None:
@@ -130,7 +130,7 @@ class TorchState:
         changes += [f"{name} is gone" for name in saved["others"].keys() - self._others.keys()]
         if changes:
             raise ChangedModelError(
-                f"{checkpoint} does not fit what Training was given: "
+                f"{checkpoint} does not match the objects passed to Training: "
                 f"{first_few(changes, _MAX_SHOWN)}. Undo that, or pass migrate=True to keep what "
                 "has the same name and shape."
             )
@@ -139,7 +139,7 @@ class TorchState:
         if reshaped and not self._session.config.train_config.force_restore_shape_compatible:
             raise TrainingError(
                 f"Cannot fine-tune from {checkpoint}: {first_few(reshaped, _MAX_SHOWN)}. With "
-                "force_restore_shape_compatible: true, those start anew."
+                "force_restore_shape_compatible: true, those are reinitialized."
             )
 
     def _serialized(self, step: int, **content: Any) -> io.BytesIO:
@@ -221,7 +221,7 @@ class TorchState:
             if state and (kept is None or kept >= optimizer.parameters.keys()):
                 optimizer.load_state_dict(state)
             else:
-                log.warning("The state of the optimizer %s starts anew.", name)
+                log.warning("The state of the optimizer %s is reinitialized.", name)
 
     def _restore_rest(self, saved: Mapping[str, Any]) -> int:
         for name in self._others.keys() & saved["others"].keys():
@@ -284,7 +284,7 @@ def load_archive(checkpoint: Checkpoint) -> dict[str, Any]:
     path = checkpoint.torch_path
     if ShardedFiles(checkpoint.prefix).exists():
         raise TrainingError(
-            f"{checkpoint} is of a sharded model. Shard this one in the same way, which also works "
+            f"{checkpoint} holds a sharded model. Shard this one in the same way, which also works "
             "on one rank, or choose another model_dir."
         )
     if not storage.exists(path):

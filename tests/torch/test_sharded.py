@@ -165,7 +165,7 @@ def test_a_model_that_outgrows_one_machine_goes_on_by_fine_tuning(configure):
         train(configure())
     train(config := configure(f'fine_tune_checkpoint: "{first.model_dir}"', folder="sharded"))
     assert_each_once(config.model_dir)
-    with pytest.raises(TrainingError, match="is of a sharded model"):
+    with pytest.raises(TrainingError, match="holds a sharded model"):
         train(config, model, torch.optim.SGD(model.parameters(), lr=1))
 
 

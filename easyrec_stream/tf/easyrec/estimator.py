@@ -109,7 +109,7 @@ class _Hook(SaverHook):
         for hook in self._resizers:
             hook.begin()
 
-    def start_anew(self, sess: Any) -> ResumePlan:
+    def plan_new_run(self, sess: Any) -> ResumePlan:
         for hook in self._resizers:
             hook.after_create_session(sess, None)
         return ResumePlan(fine_tune=Checkpoint.find(self._fine_tune) if self._fine_tune else None)

@@ -68,7 +68,7 @@ def _prepare_for_its_saves(model_dir: str | None, task_num: int) -> None:
             "lose one batch of each worker, with sync_replicas or without. Start it with "
             "'easyrec-stream easyrec train_eval' to lose none."
         )
-    # It is about to write this checkpoint's position anew, in other bytes than were sealed.
+    # It is about to write this checkpoint's position again, so the seal would not match.
     if latest := model_dir and Checkpoint.latest(model_dir):
         storage.remove(latest.seal_path)
 

@@ -238,7 +238,7 @@ class PositionHook(tf.compat.v1.train.SessionRunHook, TrainingLoop[Prefetched]):
         if chief is None or chief.generation != self._generation:
             self._cluster.clear_own_entry(sess)
             log.warning("The chief has loaded a checkpoint, so this worker goes back to it too.")
-            # A monitored session answers this error by starting anew.
+            # A monitored session recovers from this error by starting again.
             raise tf.errors.AbortedError(None, None, "The chief has restarted.")
         self._phase, self._chief_is_interrupted = chief.phase, chief.interrupted
 

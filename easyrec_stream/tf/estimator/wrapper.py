@@ -167,7 +167,7 @@ class SaverHook(PositionHook):
             config.train_config.save_checkpoints_secs = max(round(secs), 1)
         return config
 
-    def start_anew(self, sess: Any) -> ResumePlan:
+    def plan_new_run(self, sess: Any) -> ResumePlan:
         """On the chief, where model_dir has no checkpoint: says where the weights come from."""
         return ResumePlan()
 
@@ -192,7 +192,9 @@ class SaverHook(PositionHook):
         self._batches_saved.clear()
         inputs, restored, self._restored = self._dataset.inputs, self._restored, None
         self.session.read_from(inputs.open())
-        plan = ResumePlan(resume=restored, position=restored) if restored else self.start_anew(sess)
+        plan = (
+            ResumePlan(resume=restored, position=restored) if restored else self.plan_new_run(sess)
+        )
         located = self.session.locate(plan)
         start = located.text if located else None
         return inputs.pinned(start if restored else self._dataset.start())
