@@ -19,10 +19,11 @@ from easyrec_stream.config.source_formats import SOURCE_FORMATS
 from easyrec_stream.errors import TrainingError
 from easyrec_stream.metrics.recent import MAX_ROWS
 from easyrec_stream.positions.offsets import Offset
+from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.release import sanity
 from easyrec_stream.release.health import Health, examine
 from easyrec_stream.release.model import Model
-from easyrec_stream.release.recent_rows import rows_after
+from easyrec_stream.release.recent_rows import rows_after, unseen_rows
 from easyrec_stream.run.export_folders import versions
 from easyrec_stream.tf.estimator.input_factory import InputFactory
 from easyrec_stream.tf.estimator.scoring import PredictionGraph
@@ -79,43 +80,52 @@ def _judge_scores(
     offset = checkpoint.offset() if checkpoint.has_offset() else Offset()
     features = b"".join(each.SerializeToString() for each in feature_configs(inputs.config))
     verdict = before | {"problem": None, "offset": offset.text, "features": zlib.crc32(features)}
-    if not (tables := _trained_rows(inputs, checkpoint, offset, before)):
+    config = _reading_config(inputs)
+    if not (tables := _trained_rows(config, checkpoint, offset, before)):
         unread = "none of the rows that it trained on can be read from the config's train source"
         if last and before.get("offset") != offset.text:
             return {"problem": f"{unread}, to compare it with the last export"}
         log.warning("Only the weights of %s are checked, since %s.", checkpoint, unread)
         return verdict
 
-    def aucs() -> sanity.Estimates:
-        return sanity.auc_estimates([graph.score(table) for table in tables])
+    def aucs(batches: list[pa.Table]) -> sanity.Estimates:
+        return sanity.auc_estimates([graph.score(table) for table in batches])
 
     rows = pa.concat_tables(tables).combine_chunks()
     # Without the scores of training, only the model's `inspect` is used.
     health = examine(cast(Model, graph), rows, (), Health(None, before.get("spread")))
     if health.problem:
         return {"problem": f"it is unhealthy: {health.problem}"}
-    ours, skills = aucs(), before.get("skill", {})
+    ours, skills = aucs(tables), before.get("skill", {})
+    # A model can memorise random labels, which shows only on rows that it has not trained on.
+    unseen = unseen_rows(config, checkpoint, MAX_ROWS)[0] if offset else []
+    on_new_rows = aucs(unseen) if sum(map(len, unseen)) >= _ENOUGH_ROWS else ours
     theirs: sanity.Estimates = {}
     # Under other features, the last export's weights would give meaningless scores.
     if last and before.get("features") in (None, verdict["features"]):
         try:
             graph.load(os.path.join(last, "variables", "variables"))
-            theirs = aucs()
+            theirs = aucs(tables)
         except (TrainingError, ValueError):
             log.info("%s holds another model, so only its recorded figures are compared.", last)
     problem = sanity.first_problem(graph.labels, skills, ours, ours, theirs)
-    skills = sanity.next_skills(skills, ours, ours)
+    problem = problem or sanity.first_problem(graph.labels, skills, on_new_rows, {}, {})
+    skills = sanity.next_skills(skills, on_new_rows, ours)
     return verdict | {"problem": problem, "spread": health.spread, "skill": skills}
 
 
-def _trained_rows(
-    inputs: InputFactory, checkpoint: Checkpoint, offset: Offset, last_export: Verdict
-) -> list[pa.Table]:
-    """Rows that follow an earlier checkpoint, or else the last export, or else the start."""
+def _reading_config(inputs: InputFactory) -> EasyRecConfig:
     config = copy.deepcopy(inputs.config)
     config.data_config.ClearField("sampler")
     if inputs.reader.__name__ not in SOURCE_FORMATS and not config.data_config.input_class:
         config.data_config.input_class = inputs.reader.__name__
+    return config
+
+
+def _trained_rows(
+    config: EasyRecConfig, checkpoint: Checkpoint, offset: Offset, last_export: Verdict
+) -> list[pa.Table]:
+    """Rows that follow an earlier checkpoint, or else the last export, or else the start."""
     trained = offset.counts.trained
     earlier = (each.offset() for each in Checkpoint.listed(checkpoint.folder) if each.has_offset())
     starts = [each for each in earlier if trained - each.counts.trained >= _ENOUGH_ROWS][-1:]

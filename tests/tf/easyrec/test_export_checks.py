@@ -123,6 +123,24 @@ def test_an_estimator_is_exported_while_it_is_better_than_chance():
     assert len(exports("export")) == 3
 
 
+def test_memorised_labels_are_at_chance_on_held_out_rows():
+    config = es.parse_config(INPUT.replace("num_buckets: 10", "num_buckets: 4000"))
+    config.eval_input_path = "held_out.csv"
+    items, rng = np.arange(4000), np.random.default_rng(0)
+    np.savetxt("held_out.csv", np.c_[items % 2, items][::-1], "%d", ",")
+    columns = feature_columns(config, linear=True)
+
+    def train_and_export(name, labels):
+        np.savetxt("rows/day.csv", np.c_[labels, items], "%d", ",")
+        estimator = with_positions(tf.estimator.LinearClassifier(columns, name))
+        estimator.train(input_fn := es.Input.from_config(config).create_input())
+        estimator.export_saved_model("export", input_fn)
+
+    train_and_export("good", items % 2)
+    with pytest.raises(TrainingError, match="no better than chance"):
+        train_and_export("random", rng.integers(2, size=4000))
+
+
 def overflowing_model(features, labels, mode):
     """Its loss stays finite, and `state` is infinite from the third step on."""
     v1.get_variable("mask", initializer=[0.0, -np.inf], trainable=False)
