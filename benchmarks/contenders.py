@@ -32,14 +32,15 @@ def to_tensors(config: str) -> Sample:
         return drain(source.dataset())
 
 
-def to_encoded(config: str) -> Sample:
+def to_encoded(config: str, rows_read: int | None = None) -> Sample:
+    """Give `rows_read` if the config drops rows, so that the figures are for each row read."""
     with es.Input.from_config(es.parse_config(config)) as source:
         clock, rows = Clock(), 0
         for batch in source.encoded():
             # The views are made on first use, so a reader that ignored them would look faster.
             _ = batch.ids, batch.dense, batch.offset
             rows += len(batch.labels["label"])
-        return clock.sample(rows)
+        return clock.sample(rows_read or rows)
 
 
 def train_from_source(config: str, steps: int) -> Sample:

@@ -63,7 +63,7 @@ def in_turns(
         rate, cpu = spread(s.rows_per_sec for s in taken), spread(s.cpu_us_per_row for s in taken)
         print(
             f"  {name:34}{rate[0]:10,.0f} rows/s ({rate[1]:,.0f} to {rate[2]:,.0f})".ljust(80)
-            + f"{cpu[0]:8.1f} CPU us/row{taken[-1].peak_mb:8,.0f} MB peak",
+            + f"{cpu[0]:8.2f} CPU us/row{taken[-1].peak_mb:8,.0f} MB peak",
             flush=True,
         )
     return measured

@@ -9,12 +9,20 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import pyarrow.parquet as pq
-from pyarrow import csv
-
 from benchmarks import contenders, many_files, yardsticks
 from benchmarks.measure import Sample, in_turns, spread
-from benchmarks.workloads import NARROW, SHUFFLE, WIDE, fill_topic, joined, served
+from benchmarks.workloads import (
+    FILTERS,
+    NARROW,
+    SHUFFLE,
+    WIDE,
+    arrow_messages,
+    fill_topic,
+    joined,
+    served,
+    skewed_table,
+    write_file,
+)
 from easyrec_stream.localhub import LocalHub
 
 ROWS = 1_000_000
@@ -94,15 +102,13 @@ def wide(folder: Path, rounds: int) -> Iterator[Target]:
 def kafka(folder: Path, rounds: int) -> Iterator[Target]:
     from tests.support.kafka import Broker
 
-    lines, partitions = joined(NARROW.table(50_000)), 4
+    table, partitions = NARROW.table(ROWS // 20), 4
     with Broker(folder) as broker:
-        topic = broker.create_topic(partitions)
-        for turn in range(ROWS // len(lines)):
-            broker.put(topic, lines, turn % partitions)
-        source = f'kafka_train_input {{ server: "{broker.server}" topic: "{topic}" group: "bench"'
-        config = NARROW.config(
-            source + ' end_time: "now" }', r'input_type: KafkaInput separator: "\002"'
-        )
+        topic, arrow_topic = broker.create_topic(partitions), broker.create_topic(partitions)
+        for name, values in (topic, joined(table)), (arrow_topic, arrow_messages(table)):
+            for turn in range(ROWS // len(table)):
+                broker.put(name, values, turn % partitions)
+        config = NARROW.kafka_config(broker.server, topic)
         runs = {
             "bare consume loop": partial(
                 yardsticks.bare_kafka, broker.server, topic, partitions, ROWS
@@ -112,25 +118,48 @@ def kafka(folder: Path, rounds: int) -> Iterator[Target]:
             ),
             "KafkaInput to tensors": partial(contenders.to_tensors, config),
             "KafkaInput, encoded": partial(contenders.to_encoded, config),
+            "Arrow messages, encoded": partial(
+                contenders.to_encoded, NARROW.kafka_config(broker.server, arrow_topic, "ARROW")
+            ),
         }
-        bare, _, _, encoded = in_turns(runs, rounds).values()
+        bare, _, _, encoded, arrow = in_turns(runs, rounds).values()
     yield Target("Kafka, encoded", encoded, bare, 0.17, 0.5)
+    yield Target("Arrow messages of 256 rows against delimited ones", arrow, encoded, 1, 2)
 
 
 def files(folder: Path, rounds: int) -> Iterator[Target]:
-    table, text, columns = NARROW.table(ROWS), folder / "rows.csv", folder / "rows.parquet"
-    csv.write_csv(table, text, csv.WriteOptions(include_header=False, quoting_style="none"))
-    pq.write_table(table, columns, row_group_size=100_000)
+    table = NARROW.table(ROWS)
+    text, columns = (write_file(table, folder / name) for name in ("rows.csv", "rows.parquet"))
     runs = {"TextLineDataset and decode_csv": partial(yardsticks.text_lines, str(text), NARROW)}
     for kind, path in (("CSVInput", text), ("ParquetInput", columns)):
-        config = NARROW.config(f'train_input_path: "{path}"', f"input_type: {kind} num_epochs: 1")
-        runs[f"{kind} to tensors"] = partial(contenders.to_tensors, config)
-        runs[f"{kind}, encoded"] = partial(contenders.to_encoded, config)
+        runs[f"{kind} to tensors"] = partial(contenders.to_tensors, NARROW.file_config(path))
+        runs[f"{kind}, encoded"] = partial(contenders.to_encoded, NARROW.file_config(path))
     lines, from_text, encoded_text, from_columns, encoded_columns = in_turns(runs, rounds).values()
     yield Target("CSV, encoded", encoded_text, lines, 2.5, 6)
     yield Target("Parquet, encoded", encoded_columns, lines, 2, 6)
     yield Target("CSV to tensors", from_text, lines, 0.8, 2)
     yield Target("Parquet to tensors", from_columns, lines, 0.8, 2)
+
+
+def polars(folder: Path, rounds: int) -> Iterator[Target]:
+    uniform = NARROW.table(ROWS)
+    text = write_file(uniform, folder / "rows.csv")
+    # The name, the file, the settings, and the most CPU time that we may take against polars.
+    cases = [
+        ("CSV", text, "", 1.2),
+        ("CSV with filters", text, FILTERS, 1.5),
+        ("Parquet, skewed ids", write_file(skewed_table(ROWS), folder / "skewed.parquet"), "", 3.4),
+        ("Parquet, uniform ids", write_file(uniform, folder / "uniform.parquet"), "", 4.3),
+    ]
+    for name, path, settings, must in cases:
+        runs = {
+            "polars, one thread": partial(yardsticks.polars_hashed, path, NARROW),
+            f"{name}, encoded": partial(
+                contenders.to_encoded, NARROW.file_config(path, settings), ROWS
+            ),
+        }
+        yardstick, encoded = in_turns(runs, rounds).values()
+        yield Target(f"{name}, CPU a row against polars", encoded, yardstick, must, 1)
 
 
 def training(folder: Path, rounds: int) -> Iterator[Target]:
@@ -203,7 +232,7 @@ def shuffle(folder: Path, rounds: int) -> Iterator[Target]:
 
 CASES: dict[str, Callable[[Path, int], Iterator[Target]]] = {
     case.__name__: case
-    for case in (datahub, delay, wide, kafka, files, training, scaling, shuffle, months)
+    for case in (datahub, delay, wide, kafka, files, polars, training, scaling, shuffle, months)
 }
 
 

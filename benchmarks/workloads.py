@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyarrow import csv
 
 from easyrec_stream.localhub import LocalHub
 
@@ -17,7 +19,15 @@ BATCH = 1024
 SHUFFLE = 8192
 SEPARATOR = "\x02"
 PROJECT = "bench"
+BUCKETS = 100_000
+#: Drops 5% of the rows, and then half of the negatives, which are half of the rest.
+FILTERS = """filter: "n1 >= 50" filter: "c1 != 'unknown'" keep_negatives: 0.5"""
 _DISTINCT_IDS = 200_000
+#: The number of distinct values in each id column of Criteo's display advertising data set.
+_CRITEO_CARDINALITIES = (
+    1460, 583, 10_131_227, 2_202_608, 305, 24, 12_517, 633, 3, 93_145, 5683, 8_351_593, 3194,
+    27, 14_992, 5_461_306, 10, 5652, 2173, 4, 7_046_547, 18, 15, 286_181, 105, 142_572,
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -45,7 +55,7 @@ class Workload:
         columns |= {f"s{i + 1}": lists(50) for i in range(self.sequences)}
         return pa.table(columns)
 
-    def config(self, source: str, data: str, *, buckets: int = 100_000, rest: str = "") -> str:
+    def config(self, source: str, data: str, *, buckets: int = BUCKETS, rest: str = "") -> str:
         embedded = f"hash_bucket_size: {buckets} embedding_dim: 16"
         kinds = [
             ("n", self.numbers, "FLOAT", "RawFeature min_val: 0 max_val: 1000 embedding_dim: 16"),
@@ -75,6 +85,20 @@ class Workload:
             {features} {rest}
         """
 
+    def file_config(self, path: Path, data: str = "") -> str:
+        kind = "ParquetInput" if path.suffix == ".parquet" else "CSVInput"
+        return self.config(
+            f'train_input_path: "{path}"', f"input_type: {kind} num_epochs: 1 {data}"
+        )
+
+    def kafka_config(self, server: str, topic: str, value_format: str = "DELIMITED") -> str:
+        source = f"""kafka_train_input {{
+            server: "{server}" topic: "{topic}" group: "bench" end_time: "now"
+            value_format: {value_format}
+        }}"""
+        separator = r'separator: "\002"' if value_format == "DELIMITED" else ""
+        return self.config(source, f"input_type: KafkaInput {separator}")
+
     def datahub_config(
         self, endpoint: str, topic: str, data: str = "", end: str = "now", **options: object
     ) -> str:
@@ -88,6 +112,37 @@ class Workload:
 
 NARROW = Workload(numbers=13, ids=26)
 WIDE = Workload(numbers=60, ids=110, tags=20, sequences=10)
+
+
+def skewed_table(rows: int) -> pa.Table:
+    """Rows of `NARROW` whose ids have Criteo's cardinalities and follow Zipf's law."""
+    table, rng = NARROW.table(rows), np.random.default_rng(1)
+    for number, distinct in enumerate(_CRITEO_CARDINALITIES, 1):
+        ranks = ((distinct + 1) ** rng.random(rows)).astype(np.uint32)
+        # Multiplying by an odd number scatters the ranks and keeps them distinct.
+        words = (ranks + np.uint32(number << 24)) * np.uint32(2_654_435_761)
+        ids = pa.array(np.frombuffer(words.tobytes().hex().encode(), "S8")).cast(pa.string())
+        table = table.set_column(NARROW.numbers + number, f"c{number}", ids)
+    return table
+
+
+def write_file(table: pa.Table, path: Path) -> Path:
+    if path.suffix == ".parquet":
+        pq.write_table(table, path, row_group_size=100_000)
+    else:
+        csv.write_csv(table, path, csv.WriteOptions(include_header=False, quoting_style="none"))
+    return path
+
+
+def arrow_messages(table: pa.Table, rows_each: int = 256) -> list[bytes]:
+    """Arrow IPC streams, each with its own schema, as a Kafka producer sends them."""
+    messages = []
+    for batch in table.to_batches(rows_each):
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, batch.schema) as writer:
+            writer.write_batch(batch)
+        messages.append(sink.getvalue().to_pybytes())
+    return messages
 
 
 def joined(table: pa.Table) -> list[bytes]:

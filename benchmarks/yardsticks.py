@@ -1,15 +1,17 @@
 """What a careful engineer would write without this package."""
 
+import os
 import queue
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import easyrec_stream as es
 from benchmarks.measure import Clock, Sample, drain
-from benchmarks.workloads import BATCH, PROJECT, SEPARATOR, Workload
+from benchmarks.workloads import BATCH, BUCKETS, PROJECT, SEPARATOR, Workload
 
 
 def sdk_baseline(endpoint: str, topic: str, workload: Workload, rows: int) -> Sample:
@@ -110,6 +112,26 @@ def _consumer(server: str, topic: str, partitions: int) -> Any:
     consumer = Consumer({"bootstrap.servers": server, **settings})
     consumer.assign([TopicPartition(topic, partition, 0) for partition in range(partitions)])
     return consumer
+
+
+def polars_hashed(path: Path, workload: Workload) -> Sample:
+    """polars on one thread, from a CSV or Parquet file to hashed ids and float32 numbers.
+
+    It uses its own hash. It keeps no positions, does not shuffle and checks no rows.
+    """
+    os.environ["POLARS_MAX_THREADS"] = "1"
+    import polars as pl
+
+    numbers = [f"n{number + 1}" for number in range(workload.numbers)]
+    ids = [f"c{number + 1}" for number in range(workload.ids)]
+    clock = Clock()
+    if path.suffix == ".parquet":
+        frame = pl.scan_parquet(path)
+    else:
+        types = dict.fromkeys(numbers, pl.Float32) | dict.fromkeys(ids, pl.String)
+        frame = pl.scan_csv(path, has_header=False, schema={"label": pl.Int32} | types)
+    encoded = frame.select("label", pl.col(numbers).cast(pl.Float32), pl.col(ids).hash() % BUCKETS)
+    return clock.sample(sum(map(len, encoded.collect_batches())))
 
 
 def text_lines(path: str, workload: Workload) -> Sample:
