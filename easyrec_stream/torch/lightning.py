@@ -15,8 +15,10 @@ from easyrec_stream.run.stopping import SignalExit
 from easyrec_stream.torch.batch import Batch
 from easyrec_stream.torch.dataset import SharedRead
 from easyrec_stream.torch.divergence import DivergenceCheck, diverged
+from easyrec_stream.torch.optimizers import watching_steps
 from easyrec_stream.torch.ranks import Ranks, Turn
 from easyrec_stream.torch.sharding import is_sharded
+from easyrec_stream.torch.tracker import BatchTracker, HandedOut, Stage
 from easyrec_stream.validation.adapters import LIGHTNING
 from easyrec_stream.validation.validate import require_supported
 
@@ -46,7 +48,7 @@ class StreamCallback(*_CALLBACKS):  # type: ignore[misc]
     """Give it to the `Trainer`, and its `loader()` to `fit`.
 
     Lightning draws a batch ahead, so the loader has no state. The position is that of the last
-    batch that an optimizer's step has followed. SIGTERM and SIGINT end `fit` before the next batch,
+    batch whose gradients are applied. SIGTERM and SIGINT end `fit` before the next batch,
     after a checkpoint, with `SystemExit` and a status of 143 or 130.
     """
 
@@ -57,8 +59,6 @@ class StreamCallback(*_CALLBACKS):  # type: ignore[misc]
         self._reading: SharedRead | None = None
         #: The turns that are drawn and not yet begun.
         self._drawn: dict[str, Turn] = {}
-        #: The offset of the batch in training, and the trainer's step before it.
-        self._current: tuple[str, int] | None = None
 
     def loader(self) -> Iterable[Batch]:
         return _Loader(self)
@@ -73,6 +73,7 @@ class StreamCallback(*_CALLBACKS):  # type: ignore[misc]
             )
         self._trainer, self._ranks, self._stack = trainer, Ranks(), contextlib.ExitStack()
         self._reading = SharedRead(self._config, self._ranks)
+        self._tracker = BatchTracker(self._ranks)
         self._first_step: int | None = None
         self._stack.callback(self._reading.close)
         self._divergence = DivergenceCheck({"": pl_module})
@@ -102,6 +103,10 @@ class StreamCallback(*_CALLBACKS):  # type: ignore[misc]
         self._first_step = trainer.global_step
         if self._ranks.count > 1:
             self._stack.enter_context(self._ranks.weighing(pl_module))
+        self._stack.enter_context(self._tracker.watching([pl_module]))
+        self._stack.enter_context(
+            watching_steps(trainer.optimizers, {"": pl_module}, self._tracker, self._ranks)
+        )
 
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
@@ -111,27 +116,29 @@ class StreamCallback(*_CALLBACKS):  # type: ignore[misc]
             raise TrainingError(
                 "With a StreamCallback, give fit that callback's loader() as it is."
             )
-        self._settle()
-        self._ranks.weighed(turn)
-        self._current = batch.offset, trainer.global_step
+        self._advance()
+        self._tracker.use(self._tracker.hand_out(HandedOut(turn)))
 
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
     ) -> None:
-        self.teardown(trainer, pl_module, "fit")
+        # The exception that ends `fit` matters more, and a later save raises this one again.
+        with contextlib.suppress(TrainingError):
+            self.teardown(trainer, pl_module, "fit")
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if self._reading:
-            self._settle()
             self._stack.close()
             self._reading = None
+            self._settle()
 
     def state_dict(self) -> dict[str, Any]:
-        self._settle()
+        if hasattr(self, "_tracker"):
+            self._settle()
         return {"offset": self._offset}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._offset, self._current = state_dict["offset"], None
+        self._offset = state_dict["offset"]
 
     def _save_if_finite(self, *arguments: Any, **options: Any) -> None:
         if name := self._divergence.first(self._trainer.optimizers):
@@ -139,8 +146,14 @@ class StreamCallback(*_CALLBACKS):  # type: ignore[misc]
         type(self._trainer).save_checkpoint(self._trainer, *arguments, **options)
 
     def _settle(self) -> None:
-        if self._current and self._trainer.global_step > self._current[1]:
-            self._offset, self._current = self._current[0], None
+        """Raises unless the position is then that of the weights."""
+        self._advance()
+        self._tracker.require_position("the last checkpoint")
+
+    def _advance(self) -> None:
+        self._tracker.require_none_lost()
+        for _ in range(self._tracker.done):
+            self._offset = self._tracker.batches.popleft().turn.batch.offset
 
     def _batches(self) -> Iterator[Batch]:
         """Each epoch goes on from the position, so what the last one drew ahead comes again."""
@@ -150,10 +163,11 @@ class StreamCallback(*_CALLBACKS):  # type: ignore[misc]
                 "callbacks, or no position would be saved."
             )
         self._settle()
-        if self._current:
+        if self._tracker.at(Stage.BACKPROPAGATED):
             # Those batches come again, so their gradients must not count twice.
             self._trainer.lightning_module.zero_grad()
-        self._drawn, self._current = {}, None
+        self._drawn = {}
+        self._tracker.start_over()
         self._reading.seek({"offset": self._offset})
         # Lightning's own handler saves nothing, waits for rows, and then exits with 0. It puts the
         # program's handlers back at the end of `fit`.

@@ -1,14 +1,19 @@
 """Optimizers of PyTorch and of TorchRec: their steps, and their state by parameter name."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.optim import Optimizer
-from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
 
 from easyrec_stream.errors import TrainingError
+from easyrec_stream.torch.gradients import GradientWatcher, parameters_of
 from easyrec_stream.torch.ranks import Ranks
 from easyrec_stream.torch.sharding import is_a, is_finite, outermost, wrapping
 from easyrec_stream.torch.tracker import BatchTracker
@@ -54,7 +59,7 @@ class NamedOptimizer:
         if is_a(optimizer, "KeyedOptimizer"):
             names = {parameter: name for name, parameter in optimizer.params.items()}
         else:
-            names = {each: names[each] for each in _parameters(optimizer)}
+            names = {each: names[each] for each in parameters_of(optimizer)}
         left_out = set(leave_out)
         self._names = {each: name for each, name in names.items() if each not in left_out}
         self.parameters = {name: each for each, name in self._names.items()}
@@ -62,7 +67,7 @@ class NamedOptimizer:
         self._owners: dict[Any, Optimizer] = {}
         for layer in layers(optimizer):
             is_keyed = is_a(layer, "KeyedOptimizer")
-            for parameter in layer.params.values() if is_keyed else _parameters(layer):
+            for parameter in layer.params.values() if is_keyed else parameters_of(layer):
                 self._owners.setdefault(parameter, layer)
 
     def state_dict(self) -> dict[str, Any]:
@@ -105,10 +110,6 @@ class NamedOptimizer:
                 layer.zero_grad()  # This passes the learning rate on to the kernel.
 
 
-def _parameters(optimizer: Optimizer) -> list[Any]:
-    return [each for group in optimizer.param_groups for each in group["params"]]
-
-
 @contextlib.contextmanager
 def watching_steps(
     optimizers: Sequence[Optimizer],
@@ -124,9 +125,28 @@ def watching_steps(
     parameters = {each for module in modules.values() for each in module.parameters()}
     tracker.updates_in_backward = bool(in_backward)
     tracker.needs_step = any(
-        not hasattr(each, "_in_backward_optimizers") for it in stepping for each in _parameters(it)
+        not hasattr(each, "_in_backward_optimizers")
+        for it in stepping
+        for each in parameters_of(it)
     )
+    tracker.watcher = GradientWatcher(stepping)
     steps = 0
+
+    def before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> Any:
+        """A step may clear the gradients itself, so they are read before, and after its closure."""
+        if optimizer not in stepping:
+            return None
+
+        def run(closure: Callable[[], Any]) -> Any:
+            loss = closure()
+            tracker.find_cleared(optimizer)
+            return loss
+
+        def checked(argument: Any) -> Any:
+            return functools.partial(run, argument) if callable(argument) else argument
+
+        tracker.find_cleared(optimizer)
+        return tuple(map(checked, args)), {name: checked(each) for name, each in kwargs.items()}
 
     def on_step(optimizer: Optimizer, *arguments: object) -> None:
         nonlocal steps
@@ -134,11 +154,12 @@ def watching_steps(
             # A GradScaler leaves it to an optimizer with fused=True to skip the step.
             if not getattr(optimizer, "found_inf", False):
                 steps += 1
-                tracker.on_step()
+                if optimizer in stepping:
+                    tracker.on_step(optimizer)
         elif (
             optimizer not in hidden
             and torch._C._current_graph_task_id() != -1
-            and not parameters.isdisjoint(_parameters(optimizer))
+            and not parameters.isdisjoint(parameters_of(optimizer))
         ):
             raise TrainingError(
                 f"A {type(optimizer).__name__} steps inside the backward pass, and its state "
@@ -163,23 +184,17 @@ def watching_steps(
             tracker.on_overflow()
         return result
 
-    def zero_grad(clear: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        # With several optimizers, another may still hold the batch's gradients.
-        if len(optimizers) == 1:
-            tracker.on_clear()
-        return clear(*args, **kwargs)
-
     def must_skip() -> bool:
         return tracker.has_overflowed or overflowed(optimizers)
 
     def overflowed(some: Sequence[Optimizer]) -> bool:
-        gradients = (each.grad for optimizer in some for each in _parameters(optimizer))
+        gradients = (each.grad for optimizer in some for each in parameters_of(optimizer))
         is_own_finite = all(is_finite(each) for each in gradients if each is not None)
         return not all(ranks.all_gather(is_own_finite, "stepping with a GradScaler"))
 
     with (
-        wrapping(optimizers[0], "zero_grad", zero_grad) if optimizers else contextlib.nullcontext(),
         # These act on the whole process, since Training need not be given the scaler.
+        register_optimizer_step_pre_hook(before_step),
         register_optimizer_step_post_hook(on_step),
         wrapping(torch.amp.GradScaler, "step", scaled_step),
     ):

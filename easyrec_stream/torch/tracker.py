@@ -11,11 +11,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch.optim import Optimizer
 
 from easyrec_stream.columns.arrays import Bools
 from easyrec_stream.errors import TrainingError
 from easyrec_stream.metrics.progressive import Scores
 from easyrec_stream.torch.batch import Batch
+from easyrec_stream.torch.gradients import (
+    BatchGradients,
+    GradientWatcher,
+    has_gradients,
+    parameters_of,
+)
 from easyrec_stream.torch.ranks import Ranks, Turn
 from easyrec_stream.torch.sharding import hooking_gradients, is_a
 
@@ -50,11 +57,14 @@ class HandedOut:
     #: Its place in the order in which the loop got the batches.
     order: int = 0
     has_changed_weights: bool = False
-    #: Whether the optimizer's `zero_grad` has followed its last backward pass.
-    is_cleared: bool = False
+    gradients: BatchGradients = field(default_factory=BatchGradients)
     overflows: int = 0
     #: The tensors that the batch and its copies have made, by moving or by joining ids.
     derived: list[torch.Tensor] = field(default_factory=list)
+
+    def await_step(self) -> None:
+        """An optimizer inside the backward pass may have stepped, but another has yet to."""
+        self.stage = Stage.BACKPROPAGATED
 
     def addresses(self) -> set[int]:
         return set(_addresses([list(_tensors(self.turn.batch)), self.derived]))
@@ -72,11 +82,13 @@ class BatchTracker:
         self.batches: deque[HandedOut] = deque()
         #: Whether some weights change inside the backward pass, and whether any need a step.
         self.updates_in_backward, self.needs_step = False, True
+        self.watcher = GradientWatcher()
         #: The batch that the loop is working on, if that is known.
         self._current: HandedOut | None = None
         self._skipped: deque[HandedOut] = deque(maxlen=_SKIPPED_KEPT)
-        self._order, self._backward_pass = 0, -1
-        self._has_seen_backward = self._is_pipelined = False
+        #: The id of the latest backward pass, and the batch that it was last seen to be for.
+        self._backward: tuple[int, HandedOut] | None = None
+        self._order, self._is_pipelined = 0, False
         self._thread = threading.current_thread()
 
     @property
@@ -118,6 +130,15 @@ class BatchTracker:
         self.batches.clear()
         self._current, self._is_pipelined = None, is_drawn_by_pipeline()
 
+    def require_position(self, resume_point: object) -> None:
+        if not self.matches_a_position:
+            raise TrainingError(
+                "Only some of the weights have been updated with the last batch, so they match no "
+                "read position, and nothing was saved. Step each optimizer after each backward "
+                "pass, before the loop ends, saves or asks for the next batch. The same command "
+                f"resumes from {resume_point}."
+            )
+
     def require_own_thread(self) -> None:
         if threading.current_thread() is not self._thread:
             raise TrainingError(
@@ -152,28 +173,40 @@ class BatchTracker:
                 stack.enter_context(module.register_forward_hook(self._after_forward))
             yield
 
-    def on_step(self) -> None:
-        applied = self.at(Stage.BACKPROPAGATED)
-        if self.batches and not self._has_seen_backward:
+    def find_cleared(self, stepping: Optimizer | None = None) -> None:
+        self.watcher.find_cleared([each.gradients for each in self.batches], stepping)
+
+    def on_step(self, optimizer: Optimizer) -> None:
+        if self.batches and not self._backward and has_gradients(optimizer):
             # The loop makes its gradients without autograd.
             self._pass_over_earlier(self.current)
-            applied = [self.current]
-        for each in applied:
-            # A loop may rebuild its last batch's gradients by hand after it has cleared them.
-            each.stage, each.has_changed_weights = (
-                Stage.DONE,
-                each is applied[-1] or not each.is_cleared,
-            )
+            self.current.stage = Stage.BACKPROPAGATED
+        if not (waiting := self.at(Stage.BACKPROPAGATED)):
+            return
+        last = waiting[-1].gradients
+        is_in_backward = torch._C._current_graph_task_id() != -1
+        # Gradients that no backward pass has left there were assigned by the loop.
+        if is_in_backward or (not (last.unapplied or last.applied) and has_gradients(optimizer)):
+            last.unapplied.update(parameters_of(optimizer))
+        self.watcher.apply([each.gradients for each in waiting], optimizer)
+        for each in waiting:
+            each.has_changed_weights |= bool(each.gradients.applied)
+            if not each.gradients.unapplied:
+                each.stage = Stage.DONE
 
-    def on_clear(self) -> None:
-        for each in self.at(Stage.BACKPROPAGATED):
-            each.is_cleared = True
-
-    def require_none_skipped(self) -> None:
-        if not all(each.has_changed_weights for each in list(self.batches)[: self.done]):
+    def require_none_lost(self) -> None:
+        done = list(self.batches)[: self.done]
+        if any(each.gradients.cleared for each in self.batches):
             raise TrainingError(
-                "The loop has moved on to a later batch after skipping one, or after clearing its "
-                "gradients without a step, so those rows would be lost. Train on every batch, in "
+                "A batch's gradients were cleared before their optimizer's step, so its rows would "
+                "be lost. Step each optimizer before its gradients are cleared, and use no other "
+                "than those that are saved. To leave rows out, use data_config.filter, which "
+                "counts them. To freeze an optimizer's weights, use requires_grad_(False)."
+            )
+        if not all(each.has_changed_weights for each in done):
+            raise TrainingError(
+                "The loop has moved on after skipping one batch, or without leaving its gradients "
+                "in the parameters' grad, so those rows would be lost. Train on every batch, in "
                 "order. To leave rows out, use data_config.filter, which counts them."
             )
 
@@ -189,6 +222,7 @@ class BatchTracker:
                     "backward pass before the first step, or use bfloat16, which needs no scaler."
                 )
             each.stage, each.overflows = Stage.OVERFLOWED, each.overflows + 1
+            each.gradients = BatchGradients()
             if each.overflows == _MAX_OVERFLOWS:
                 raise TrainingError(
                     f"The gradients of one batch were not finite at {_MAX_OVERFLOWS} scales of the "
@@ -237,22 +271,24 @@ class BatchTracker:
                     tensor.register_hook(hook)
 
     def _on_result_gradient(self, handed: HandedOut, gradient: torch.Tensor) -> None:
-        backward_pass = torch._C._current_graph_task_id()
-        is_shared = backward_pass == self._backward_pass and handed is not self._current
+        backward_pass, earlier = self._backward or (None, handed)
+        is_shared = backward_pass == torch._C._current_graph_task_id() and handed is not earlier
         if is_shared and self._ranks.count > 1:
             raise TrainingError(
                 "One backward pass covers several batches, so a rank's gradients cannot be "
                 "weighted by its rows in each. Call backward() on each batch's loss by itself."
             )
-        self._backward_pass = backward_pass
         self._select(handed)
         self._on_gradient(gradient)
 
     def _on_gradient(self, gradient: torch.Tensor) -> None:
         if not self.batches or self.has_overflowed:
             return
-        handed, self._has_seen_backward = self.current, True
-        handed.is_cleared = False
+        handed = self.current
+        if (backward := (torch._C._current_graph_task_id(), handed)) != self._backward:
+            self._backward = backward
+            self.find_cleared()
+            self.watcher.follow_backward(handed.gradients, handed.await_step)
         if handed.stage is Stage.WAITING:
             self._pass_over_earlier(handed)
         handed.stage = Stage.BACKPROPAGATED if self.needs_step else Stage.DONE

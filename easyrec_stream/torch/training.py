@@ -243,13 +243,7 @@ class Training:
         return prefix
 
     def _require_position(self) -> None:
-        if not self._tracker.matches_a_position:
-            raise TrainingError(
-                "Only some of the weights have been updated with the last batch, so they match no "
-                "read position, and nothing was saved. Step the optimizer after each backward "
-                "pass, before the loop ends, saves or asks for the next batch. The same command "
-                f"resumes from {self._session.saver.resume_point}."
-            )
+        self._tracker.require_position(self._session.saver.resume_point)
 
     def _scorer(self, logits: torch.Tensor) -> Scorer:
         if not self._tracker.batches:
@@ -264,7 +258,7 @@ class Training:
             )
         tracker = self._tracker
         tracker.require_own_thread()
-        tracker.require_none_skipped()
+        tracker.require_none_lost()
         if tracker.done and self._ignores_late_positives:
             raise ConfigError(
                 "train_config.late_positives corrects only training.loss(logits), which the loop "

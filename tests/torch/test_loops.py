@@ -114,7 +114,7 @@ def test_a_loop_that_skips_a_batch_is_refused_and_loses_nothing(configure, after
                     optimizer.step()
 
     config = configure(EVERY_FIVE)
-    with pytest.raises(TrainingError, match="after skipping one"):
+    with pytest.raises(TrainingError, match="were cleared" if after_backward else "skipping one"):
         run(skipped=7)
     run(skipped=None)
     assert_each_once(config)

@@ -130,6 +130,28 @@ def test_lightning_resumes_exactly(configure, tmp_path, options):
     assert module.net.counts.tolist() == [1] * SIZE
 
 
+@pytest.mark.parametrize(("how", "message"), [("return", "skipping one"), ("clear", "cleared")])
+@pytest.mark.parametrize("skipped", [0, 7])
+def test_a_batch_that_a_lightning_module_skips_is_refused(
+    configure, tmp_path, how, message, skipped
+):
+    class Skipping(Module):
+        def training_step(self, batch, batch_idx):
+            if (how, batch_idx) != ("return", skipped):
+                return super().training_step(batch, batch_idx)
+
+        def on_before_optimizer_step(self, optimizer):
+            if (how, self.global_step) == ("clear", skipped):
+                self.zero_grad()
+
+    stream = StreamCallback(config := configure())
+    run = trainer(stream, max_epochs=1)
+    with pytest.raises(TrainingError, match=message):
+        run.fit(Skipping(config), stream.loader())
+    with pytest.raises(TrainingError, match=message):
+        run.save_checkpoint(tmp_path / "saved.ckpt")
+
+
 def test_the_callback_works_with_the_other_lightning_package(configure, tmp_path):
     class Other(pytorch_lightning.LightningModule):
         accumulated = 1

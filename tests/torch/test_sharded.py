@@ -84,6 +84,41 @@ def test_optimizers_and_their_rates_go_on_as_if_they_had_never_stopped(configure
     assert resumed == run(configure("num_steps: 8", folder="unbroken")) != halfway
 
 
+@pytest.mark.parametrize("fault", [None, "clears", "steps before the sync"])
+def test_fsdp_accumulates_without_syncing_and_may_not_lose_gradients(configure, fault):
+    def run(fault):
+        model = fully_shard(Dense(SIZE))
+        optimizer = torch.optim.SGD(model.parameters(), lr=1)
+        with Training(config, model, optimizer) as training:
+            for number, batch in enumerate(training.batches(), 1):
+                model.set_requires_gradient_sync(syncs := number % 5 == 0)
+                (-model(batch).sum()).backward()
+                if (fault, number) == ("clears", 10):
+                    model.zero_grad(set_to_none=False)
+                if syncs or (fault, number) == ("steps before the sync", 7):
+                    optimizer.step()
+                    model.zero_grad()
+
+    config = configure(EVERY_FIVE)
+    if fault:
+        with pytest.raises(TrainingError, match="were cleared"):
+            run(fault)
+    run(None)
+    assert read_tables(config.model_dir)["model/table.weight"].tolist() == [1] * SIZE
+
+
+def test_fused_tables_do_not_hide_cleared_gradients_of_the_other_weights(configure):
+    model, optimizer = shard(WithTables(config := configure()))
+    with (
+        pytest.raises(TrainingError, match="were cleared"),
+        Training(config, model, optimizer) as training,
+    ):
+        model(next(training.batches()))[0].backward()
+        model.module.dense.zero_grad()
+        optimizer.step()
+    assert saved(config.model_dir, "trained") == 0
+
+
 def test_pruning_rollback_seek_and_status_work(configure, hub, tmp_path, capsys):
     config, path = configure("save_checkpoints_steps: 5 keep_checkpoint_max: 3"), tmp_path / "job"
     path.write_text(str(config))

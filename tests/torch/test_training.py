@@ -138,7 +138,14 @@ def test_a_loop_that_saves_each_step_still_stops(configure):
     assert saved(config.model_dir, "trained") == read_counts(config.model_dir).sum() == 48
 
 
-def test_another_optimizer_than_the_loops_is_found_out(configure):
+@pytest.mark.parametrize(
+    ("finish", "message"),
+    [
+        (step, "use no other than those that are saved"),
+        (torch.optim.SGD.step, "no step in 50 batches"),
+    ],
+)
+def test_another_optimizer_than_the_loops_is_found_out(configure, finish, message):
     config = configure()
     config.data_config.batch_size, config.data_config.num_epochs = 1, 1
     model, optimizer = build(config)
@@ -146,12 +153,12 @@ def test_another_optimizer_than_the_loops_is_found_out(configure):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("easyrec_stream.torch.training._MAX_ACCUMULATED", 50)
         with (
-            pytest.raises(TrainingError, match="no step in 50 batches"),
+            pytest.raises(TrainingError, match=message),
             Training(config, model, unused) as training,
         ):
             for batch in training.batches():
                 backward(model, batch)
-                step(optimizer)
+                finish(optimizer)
     assert read_counts(config.model_dir).sum() == saved(config.model_dir, "trained") == 0
 
 
