@@ -12,6 +12,7 @@ import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 
 import easyrec_stream as es
+from easyrec_stream import storage
 from easyrec_stream.checkpoints import Checkpoint
 from easyrec_stream.torch import Training, init_process_group
 
@@ -129,8 +130,8 @@ def fsdp(path):
 
 def read_tables(model_dir):
     """The first column of each table in the latest checkpoint, as any program could read it."""
-    folder = f"{Checkpoint.latest(str(model_dir))}.dcp"
-    saved = dcp.FileSystemReader(folder).read_metadata().state_dict_metadata
-    tables = {key: torch.zeros(it.size) for key, it in saved.items() if key.endswith(".weight")}
-    dcp.load(tables, checkpoint_id=folder, no_dist=True)
+    with storage.LocalCopy(f"{Checkpoint.latest(str(model_dir))}.dcp") as folder:
+        saved = dcp.FileSystemReader(folder).read_metadata().state_dict_metadata
+        tables = {key: torch.zeros(it.size) for key, it in saved.items() if key.endswith(".weight")}
+        dcp.load(tables, checkpoint_id=folder, no_dist=True)
     return {key: table[:, 0].numpy().round(4) for key, table in tables.items()}
