@@ -22,8 +22,8 @@ def configure(hub):
     put_ids(hub, range(45), shard="0")
     put_ids(hub, range(45, SIZE), shard="1")
 
-    def make(folder, managed=False):
-        text = counting_config(hub, folder, SIZE, 'end_time: "now"', DATA, SAVING)
+    def make(folder, managed=False, data=""):
+        text = counting_config(hub, folder, SIZE, 'end_time: "now"', f"{DATA} {data}", SAVING)
         return text + features(SIZE, managed)
 
     return make
@@ -55,7 +55,7 @@ def test_table_wise_and_row_wise_shards_survive_in_object_storage(
     runs = [(2, "pipeline", "__1_0.distcp"), (3, "", ".shards"), (1, "pipeline", "")]
     for ranks, pipeline, fatal in runs:
         (disk := tmp_path / f"disk-{ranks}").mkdir()
-        (disk / "job.config").write_text(configure(folder) + minio.settings())
+        (disk / "job.config").write_text(configure(folder, data=minio.settings()))
         env = {
             "TMPDIR": str(disk),
             "PIPELINE": pipeline,
