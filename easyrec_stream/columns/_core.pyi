@@ -44,19 +44,17 @@ def check(parts: tuple[Any, ...], batch: Any, /) -> tuple[dict[int, Any], dict[i
     """
 
 def decode(
-    batch: Any, fields: tuple[Any, ...], cells: tuple[Any, ...] | None, schema: Any, /
-) -> tuple[Any, Any, dict[int, Any], dict[int, Any], Any]:
-    """The parts of `typed.Typed`, with buffers in place of arrays."""
+    batch: Any,
+    fields: tuple[Any, ...],
+    cells: tuple[Any, ...] | None,
+    schema: Any,
+    parts: tuple[Any, ...] | None,
+    /,
+) -> tuple[Any, Any, Any, tuple[Any, ...], Any]:
+    """The members of `typed.Typed`, with buffers in place of arrays. Parts read the fields."""
 
 def gather(batches: tuple[Any, ...], rows: Any, schema: Any, /) -> Any:
     """A record batch of these rows, which are int64 and counted through all the batches."""
-
-def id_forms(batch: Any, columns: tuple[Any, ...], /) -> tuple[dict[int, Any], list[int]]:
-    """By the place of each column that may hold an ambiguous id, a byte for each row: its form.
-    And for every column in order, a bit for each whole number from 0 to 63 that it holds.
-
-    A column is (its place, its lists' separators, whether spaces count, whether quotes count).
-    """
 
 def line_offsets(text: bytes, /) -> Any:
     """As int64: 0, and the place after each line feed."""
@@ -74,13 +72,11 @@ def read_fields(
 ) -> tuple[Any, Any]:
     """Binary columns from DataHub's `Data` messages, and the int64 places of malformed ones."""
 
-def encode(
-    parts: tuple[Any, ...], batch: Any, integer_bytes: int, float_bytes: int, /
-) -> tuple[Any, tuple[int, int] | None]:
-    """The buffers of integers, floats and spans; or None, and the part and row that are malformed.
+def encode_rows(parts: tuple[Any, ...], batch: Any, /) -> tuple[Any, Any, dict[int, Any]]:
+    """The encoded rows' int64 starts and their bytes, and by part a bool for each malformed row."""
 
-    The sizes are guesses, which spare it from growing the buffers.
-    """
+def lay_out(parts: tuple[Any, ...], chunks: tuple[Any, ...], rows: Any, /) -> tuple[Any, Any, Any]:
+    """A batch's integers, floats and spans. Each row is an int64: its chunk << 40 | its start."""
 
 def draw(slots: Any, excluded: Any, count: int, tries: int, seed: int, /) -> Any:
     """int64 rows from an alias table whose ids are not excluded: `count`, or what `tries` gave."""

@@ -28,3 +28,6 @@ class CellFormat(NamedTuple):
     nulls: tuple[bytes, ...] = ()
     #: A carriage return at a row's end is a line end too, as where CRLF text was cut at line feeds.
     is_message: bool = False
+    #: If above 0, the rows are a file's records. One with another number of cells has none, and
+    #: invalid UTF-8 counts against its own cell instead of against the row.
+    width: int = 0

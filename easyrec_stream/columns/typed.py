@@ -36,6 +36,15 @@ class NullMarks(IntEnum):
     ALL = 2
 
 
+class IdFormat(NamedTuple):
+    """How a text field's ids are looked at, to tell their `ambiguous_ids.Form`."""
+
+    #: The characters at which features split the text. Empty for a single id.
+    separators: bytes | None
+    checks_spaces: bool = False
+    checks_quotes: bool = False
+
+
 class Output(NamedTuple):
     """A column to make."""
 
@@ -47,9 +56,13 @@ class Output(NamedTuple):
     #: Stands in for missing and invalid values, and for empty text. None leaves them null.
     default: Any = None
     null_marks: NullMarks = NullMarks.NONE
+    #: If False, the text is checked and can be encoded, but no column is made of it.
+    is_kept: bool = True
+    ids: IdFormat | None = None
 
 
 class Typed(NamedTuple):
+    #: Those of the outputs that are kept.
     columns: pa.RecordBatch
     #: How many cells each delimited row has, or NOT_UTF8 or BAD_QUOTES; such a row has none.
     counts: npt.NDArray[np.int32]
@@ -58,6 +71,14 @@ class Typed(NamedTuple):
     unfit: dict[int, Bools]
     #: Each output's largest magnitude: infinity if it has NaN, or holds no numbers.
     largest: Sequence[float]
+    #: Likewise, for outputs with `ids`: each row's form, which may be 0 for a plain id; and a bit
+    #: for each whole number from 0 to 63 that some row holds.
+    forms: dict[int, npt.NDArray[np.uint8]]
+    small_numbers: dict[int, int]
+    #: The size of all the outputs' text, whether it is kept or not.
+    text_bytes: int
+    #: With parts, what `core.encode_rows` would give for all the outputs.
+    encoded: Any
 
 
 class Converter:
@@ -67,26 +88,46 @@ class Converter:
     """
 
     def __init__(self, outputs: Sequence[Output], cells: CellFormat | None = None) -> None:
-        self._schema = pa.schema([(output.name, output.type) for output in outputs])
-        self._fields = tuple(
-            (TYPES[o.type], o.source, o.is_cell, _bytes(o), o.null_marks) for o in outputs
-        )
+        self._schema = pa.schema([(o.name, o.type) for o in outputs if o.is_kept])
+        self._fields = tuple(map(_for_core, outputs))
         self._cells = cells
 
-    def __call__(self, raw: pa.RecordBatch | pa.Array) -> Typed:
-        """Every column must have one of `TYPES`, and text must be made from text."""
-        found = core.decode(raw, self._fields, self._cells, self._schema)
-        columns, counts, *flags, largest = found
-        missing, unfit = (
-            {place: np.frombuffer(rows, np.bool_) for place, rows in each.items()} for each in flags
-        )
+    def __call__(
+        self, raw: pa.RecordBatch | pa.Array, parts: tuple[Any, ...] | None = None
+    ) -> Typed:
+        """Every column must be readable, and text must be made from text.
+
+        `parts` name outputs by their index. With them, the rows are encoded in the same pass.
+        """
+        found = core.decode(raw, self._fields, self._cells, self._schema, parts)
+        columns, counts, largest, (missing, unfit, forms, numbers, text_bytes), encoded = found
         sizes: Any = memoryview(largest).cast("d")
-        return Typed(columns, np.frombuffer(counts, np.int32), missing, unfit, sizes)
+        return Typed(
+            columns,
+            np.frombuffer(counts, np.int32),
+            _arrays(missing, np.bool_),
+            _arrays(unfit, np.bool_),
+            sizes,
+            _arrays(forms, np.uint8),
+            {place: int.from_bytes(bits, "little") for place, bits in numbers.items()},
+            text_bytes,
+            encoded,
+        )
 
 
 def split(rows: pa.Array, cells: CellFormat, places: Iterable[int]) -> Typed:
     """The cells at `places`, as text or bytes like the rows. Missing ones are null."""
     return Converter([Output("", rows.type, place, True) for place in places], cells)(rows)
+
+
+def _arrays(buffers: dict[int, Any], dtype: type[np.generic]) -> dict[int, Any]:
+    return {place: np.frombuffer(rows, dtype) for place, rows in buffers.items()}
+
+
+def _for_core(output: Output) -> tuple[Any, ...]:
+    place = TYPES[output.type], output.source, output.is_cell
+    reading = _bytes(output), output.null_marks, output.is_kept
+    return place + reading + (output.ids or IdFormat(None))
 
 
 def _bytes(output: Output) -> bytes | None:

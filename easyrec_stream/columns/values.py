@@ -46,6 +46,17 @@ def list_depth(kind: pa.DataType, separators: list[str]) -> int | None:
     return None if pa.types.is_nested(kind) or depth > len(separators) else depth
 
 
+def is_text_dictionary(column: pa.Array) -> bool:
+    """Whether it is a dictionary that the core reads without its being decoded first."""
+    kind = column.type
+    return (
+        pa.types.is_dictionary(kind)
+        and kind.index_type == pa.int32()
+        and kind.value_type in (pa.string(), pa.binary())
+        and not column.dictionary.null_count
+    )
+
+
 def is_readable(given: pa.DataType, kind: pa.DataType) -> bool:
     """Whether the core can convert a column of type `given` to `kind` directly."""
     return given in TYPES and (is_text(given) or not is_text(kind))

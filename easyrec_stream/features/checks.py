@@ -103,6 +103,8 @@ class ValueChecks:
             self._checks += _label_checks(data, fields, settings.binary_labels(config))
         for feature in features:
             self._checks += _feature_checks(feature, self._place, as_written, modelled, mode)
+        #: The fields whose columns `run` needs.
+        self.fields = {*self._places, *(check.field for check in self._checks)}
 
     def run(self, table: pa.Table, is_below: Callable[[str, float], bool] | None = None) -> Checked:
         """Checks a typed table with defaults applied.
@@ -127,6 +129,10 @@ class ValueChecks:
                 if not isinstance(check.test, Part) and (rows := check.test(table)).any():
                     failed[at] = rows
         return Checked([(checks[at], failed[at]) for at in sorted(failed)], id_counts)
+
+    def fields_to_inspect(self) -> set[str]:
+        """The fields whose columns `require_separators` still needs."""
+        return {check.field for check in self._separator_checks if not check.is_done}
 
     def require_separators(self, table: pa.Table) -> None:
         """Raises if the first rows show that a feature needs a `separator`."""

@@ -3,7 +3,7 @@
 The ops in `tf.features` define the result, and tests check that the two agree.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,10 +11,10 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from easyrec_stream.columns.arrays import Int64s, from_numpy, one_batch
+from easyrec_stream.columns.arrays import Bools, Int64s, one_batch
 from easyrec_stream.columns.compiled import core
 from easyrec_stream.errors import BadRecordError, ConfigError
-from easyrec_stream.features import settings
+from easyrec_stream.features import cells, settings
 from easyrec_stream.features.feature import Feature
 from easyrec_stream.features.formula import evaluate_table
 from easyrec_stream.features.kinds import resolve_features
@@ -25,6 +25,9 @@ from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 
 #: The columns of `EncodedRows.spans`.
 OFFSETS, VALUES, STEPS, FLOATS, COUNT = range(5)
+
+#: In a reference to an encoded row, this many bits say where it starts, as in columns/c/lay_out.c.
+_START_BITS = 40
 
 Floats = npt.NDArray[np.float32]
 
@@ -40,6 +43,23 @@ class EncodedIds(NamedTuple):
     weights: Floats | None
     #: For a sequence, the step that each id belongs to, from 0.
     steps: Int64s | None
+
+
+class RowReferences(NamedTuple):
+    """Encoded rows in any order, which stay in the chunks in which they were encoded."""
+
+    chunks: tuple[npt.NDArray[np.uint8], ...]
+    rows: Int64s
+
+    @classmethod
+    def of(cls, encoded: Sequence[pa.Array]) -> "RowReferences":
+        """All the rows of these results of `Encoding.encode_rows`, one after another."""
+        starts, chunks = zip(*map(_starts_and_bytes, encoded), strict=True)
+        rows = [each + (number << _START_BITS) for number, each in enumerate(starts)]
+        return cls(chunks, np.concatenate(rows))
+
+    def at(self, rows: Int64s | slice) -> "RowReferences":
+        return RowReferences(self.chunks, self.rows[rows])
 
 
 class Encoding:
@@ -68,7 +88,7 @@ class Encoding:
         for feature in features:
             if feature.formula:
                 self._formulas.append((feature.name, feature.formula, feature.input_names))
-                parts[feature.name] = numbers_part()  # Its column is known only below.
+                parts[feature.name] = numbers_part()
             elif (feature.is_categorical or feature.is_dense) and not _needs_user_function(feature):
                 parts[feature.name] = feature_part(feature, place)
         self._labels: dict[str, Part] = {}
@@ -79,11 +99,13 @@ class Encoding:
                 for label in settings.labels(data)
                 if _is_built_in(label)
             }
+        self._computes_weight = mode != "predict" and settings.computes_weight(data)
         if weight := settings.weight_column(data, mode):
-            self._weight = [numbers_part(place(weight))]
-        # The formulas' results become further columns, after the fields.
-        for index, (name, _, _) in enumerate(self._formulas, len(places)):
-            parts[name] = numbers_part(index)
+            self._weight = [
+                numbers_part() if self._computes_weight else numbers_part(place(weight))
+            ]
+        #: The fields whose columns `finish_rows` needs.
+        self.formula_fields = {name for *_, names in self._formulas for name in names}
         types = settings.column_types(data)
         self._schema = pa.schema((name, settings.ARROW_TYPES[types[name]]) for name in places)
         self._columns = list(places)
@@ -97,72 +119,92 @@ class Encoding:
         self.label_widths = {name: part.width for name, part in self._labels.items()}
         self._parts = (*self._ids.values(), *dense.values(), *self._labels.values(), *self._weight)
         self._names = [*self._ids, *dense, *self._labels, weight]
-        self._bytes_per_row = (0.0, 0.0)
         sampler = sampler_settings(config, mode)
         self._items = sampler and Encoding(item_config(config, sampler), "predict", partial)
 
     def encode(self, table: pa.Table) -> "EncodedRows":
         """`table` holds the input fields in use, without nulls, as `Batch.table` does."""
-        rows = table.num_rows
-        guesses = (int(size * rows * 1.1) for size in self._bytes_per_row)
-        buffers, malformed = core.encode(self._parts, self._record_batch(table), *guesses)
-        if malformed:
-            part, row = malformed
-            raise BadRecordError(f"Row {row} of the table is malformed for {self._names[part]!r}.")
-        integers, floats, spans = map(np.frombuffer, buffers, (np.int64, np.float32, np.int64))
-        # The padding of a small batch says little about the size of a large one.
-        self._bytes_per_row = (integers.nbytes / max(rows, 64), floats.nbytes / max(rows, 64))
-        return EncodedRows(self, table, integers, floats, spans.reshape(-1, COUNT + 1))
+        return EncodedRows(self, table, *self.lay_out(RowReferences.of([self.encode_rows(table)])))
 
-    def _with_items(self, rows: "EncodedRows", items: pa.Table) -> "EncodedRows":
-        """`rows`, but with the features of a sampler's fields taken from the longer `items`."""
+    def encode_rows(self, table: pa.Table) -> pa.Array:
+        """The first step of `encode`: a binary value for each row, with all its ids and numbers."""
+        used = table.select(self._columns)
+        if not used.schema.equals(self._schema):
+            used = used.cast(self._schema)
+        # Without any column, the core would not know how many rows there are.
+        batch = one_batch(used) if self._columns else pa.repeat(False, len(table))
+        return self.finish_rows(core.encode_rows(self._parts, batch), table)
+
+    def parts_over(self, fields: Sequence[str]) -> tuple[Part, ...]:
+        """The parts for a `Converter` whose outputs are these fields."""
+        by_name = {name: place for place, name in enumerate(fields)}
+        places = [by_name[name] for name in self._columns]
+        return tuple(
+            part._replace(inputs=tuple((places[at], separator) for at, separator in part.inputs))
+            for part in self._parts
+        )
+
+    def finish_rows(self, found: Any, table: pa.Table, kept: Bools | None = None) -> pa.Array:
+        """Adds formulas and a computed weight to the core's result. Only `kept` rows count."""
+        starts, data, malformed = found
+        for part, flags in malformed.items():
+            rows = np.frombuffer(flags, np.bool_)
+            for row in np.flatnonzero(rows if kept is None else rows & kept)[:1]:
+                name = self._names[part]
+                raise BadRecordError(f"Row {row} of the table is malformed for {name!r}.")
+        places = np.frombuffer(starts, np.int64)[:-1]
+        numbers = [evaluate_table(formula, names, table) for _, formula, names in self._formulas]
+        if self._computes_weight:
+            numbers.append(cells.floats(cells.column(table, settings.SAMPLE_WEIGHT)))
+        for slot, values in enumerate(numbers):
+            with np.errstate(over="ignore"):
+                np.frombuffer(data, np.float32)[places // 4 + slot] = values
+        buffers = [None, pa.py_buffer(starts), pa.py_buffer(data)]
+        return pa.Array.from_buffers(pa.large_binary(), len(places), buffers)
+
+    def lay_out(self, rows: RowReferences) -> tuple[Int64s, Floats, Int64s]:
+        """The second step of `encode`: the `integers`, `floats` and `spans` of these rows."""
+        buffers = core.lay_out(self._parts, rows.chunks, rows.rows)
+        integers, floats, spans = map(np.frombuffer, buffers, (np.int64, np.float32, np.int64))
+        return integers, floats, spans.reshape(-1, COUNT + 1)
+
+    def _add_items(self, rows: "EncodedRows", items: pa.Table) -> None:
+        """Takes the features of a sampler's fields from `items`, which is longer than `rows`."""
         if not self._items:
             raise ConfigError("The batch has negatives, but this Encoding's config has no sampler.")
         added = self._items.encode(items)
         shifts = np.zeros(COUNT + 1, np.int64)
         shifts[[OFFSETS, VALUES, STEPS]], shifts[FLOATS] = len(rows.integers), len(rows.floats)
         names = [*self._items.table_sizes, *self._items.widths]
-        spans = rows.spans.copy()
-        spans[[self._names.index(name) for name in names]] = added.spans + shifts
-        integers, floats = (
-            _joined(rows.integers, added.integers),
-            _joined(rows.floats, added.floats),
-        )
-        return EncodedRows(self, rows.table, integers, floats, spans, len(items))
-
-    def _record_batch(self, table: pa.Table) -> pa.RecordBatch:
-        used = table.select(self._columns)
-        if not used.schema.equals(self._schema):
-            used = used.cast(self._schema)
-        for _, formula, names in self._formulas:
-            used = used.append_column("", from_numpy(evaluate_table(formula, names, table)))
-        return one_batch(used)
+        rows.spans[[self._names.index(name) for name in names]] = added.spans + shifts
+        rows.integers = _joined(rows.integers, added.integers)
+        rows.floats = _joined(rows.floats, added.floats)
+        rows.item_rows = len(items)
 
 
 class EncodedRows:
     """Every array is an aligned, contiguous view of `integers` or `floats`."""
 
     def __init__(
-        self,
-        encoding: Encoding,
-        table: pa.Table,
-        integers: Int64s,
-        floats: Floats,
-        spans: Int64s,
-        item_rows: int | None = None,
+        self, encoding: Encoding, source: Any, integers: Int64s, floats: Floats, spans: Int64s
     ) -> None:
+        """`source` is the table or the `Batch` that was encoded."""
         self.encoding = encoding
-        #: The rows before encoding.
-        self.table = table
         self.integers = integers
         self.floats = floats
         #: Where each part is in the two buffers: the ids, dense features, labels and weight.
         self.spans = spans
         #: With negatives, the row count of the features that read a sampler's `attr_fields`.
-        self.item_rows = item_rows
+        self.item_rows: int | None = None
+        self._source = source
+
+    @property
+    def table(self) -> pa.Table:
+        """The rows before encoding."""
+        return self._source if isinstance(self._source, pa.Table) else self._source.table
 
     def __len__(self) -> int:
-        return self.table.num_rows
+        return len(self._source)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {len(self)} rows>"
@@ -210,16 +252,22 @@ class EncodedBatch(EncodedRows):
     """A `Batch`, encoded."""
 
     def __init__(self, encoding: Encoding, batch: Any) -> None:
-        rows = encoding.encode(batch.table)
+        rows = batch.references(encoding) or RowReferences.of([encoding.encode_rows(batch.table)])
+        super().__init__(encoding, batch, *encoding.lay_out(rows))
         if (items := batch.items) is not None:
-            rows = encoding._with_items(rows, items)
-        super().__init__(
-            encoding, rows.table, rows.integers, rows.floats, rows.spans, rows.item_rows
-        )
+            encoding._add_items(self, items)
         self.hard_neg_indices: Int64s | None = batch.hard_neg_indices
         #: Covers all that this worker has handed over, up to and including this batch.
         self.offset: str = batch.offset
         self.origins = batch.origins
+
+
+def _starts_and_bytes(encoded: pa.Array) -> tuple[Int64s, npt.NDArray[np.uint8]]:
+    _, starts, data = encoded.buffers()
+    return (
+        np.frombuffer(starts, np.int64, len(encoded), 8 * encoded.offset),
+        np.frombuffer(data, np.uint8),
+    )
 
 
 def _joined(first: npt.NDArray[Any], second: npt.NDArray[Any]) -> npt.NDArray[Any]:

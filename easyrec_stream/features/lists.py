@@ -78,15 +78,16 @@ class DefaultSeparatorCheck:
 
     def __init__(self, feature: Feature) -> None:
         self._feature = feature
+        self.field = feature.input_names[0]
         self._cells: list[str] = []
-        self._is_done = False
+        self.is_done = False
         self._lock = threading.Lock()
 
     def see(self, table: pa.Table) -> None:
-        if self._is_done:
+        if self.is_done:
             return
         with self._lock:
-            text = cells.as_text(cells.column(table, self._feature.input_names[0]))
+            text = cells.as_text(cells.column(table, self.field))
             self._cells += text.filter(cells.lengths(text) > 0)[:_INSPECTED_CELLS].to_pylist()
             if len(self._cells) < _INSPECTED_CELLS:
                 return
@@ -100,4 +101,4 @@ class DefaultSeparatorCheck:
                     f"would be one id. Set separator: {quoted(found)}. If each cell really is one "
                     'id, set separator: "|".'
                 )
-            self._is_done = True
+            self.is_done = True

@@ -17,7 +17,7 @@ from easyrec_stream.protos.dataset_pb2 import DatasetConfig
 MAX_COMBINATIONS = 100_000
 
 _NO_LIMIT = 2**63 - 1
-# These and `PartKind` follow the enums of columns/c/encode.c, as does settings.POOLERS.
+# These and `PartKind` follow the enums of columns/c/parts.h, as does settings.POOLERS.
 _ID_SOURCES = {
     "hash_bucket_size": 0,
     "ev_params": 0,
@@ -79,7 +79,9 @@ class Part(NamedTuple):
     @property
     def row_width(self) -> int:
         """How many numbers a row has, for a part without ids."""
-        return self.width * (self.limit if self.kind == PartKind.NUMBER_STEPS else len(self.inputs))
+        if self.kind == PartKind.NUMBER_STEPS:
+            return self.width * self.limit
+        return self.width * len(self.inputs) or 1
 
 
 def feature_part(feature: Feature, column_of: Callable[[str], int]) -> Part:
@@ -127,7 +129,7 @@ def parsing_part(feature: Feature, column_of: Callable[[str], int]) -> Part:
 
 
 def numbers_part(*columns: int) -> Part:
-    """One number from each of these columns, unchanged."""
+    """One number from each of these columns, unchanged. Without any, one that is computed later."""
     return Part(PartKind.NUMBERS, tuple((column, b"") for column in columns))
 
 

@@ -4,7 +4,7 @@ import copy
 import logging
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 from easyrec_stream.checkpoints import Checkpoint
@@ -85,6 +85,7 @@ class Input(ABC):
         #: If true, the first bad record stops the read.
         self.check_mode = check_mode
         self._dataset_supply: Any = None
+        self._encoding: Encoding | None = None
         #: Its `from_config` opens this input again, for an adapter that needs one for each session.
         self.reader_class: type[Input] = type(self)
         #: With several topics, the reader of each by its name.
@@ -234,8 +235,17 @@ class Input(ABC):
         """Like `batches`, with features as embedding rows and numbers. It imports no framework."""
         require_valid_features(self.config)
         require_valid_sampler(self.config, self.mode)
-        encoding = Encoding(self.config, self.mode)
+        encoding = self._encoding = self._encoding or Encoding(self.config, self.mode)
+        self.encode_ahead(encoding)
         return (EncodedBatch(encoding, batch) for batch in self.batches(idle_secs))
+
+    def encode_ahead(self, encoding: Encoding, fields: Iterable[str] | None = ()) -> None:
+        """Has rows encoded as they are decoded, for a consumer that makes `EncodedBatch`es.
+
+        Only `fields` then become columns at once, or all if it is None. The others are decoded
+        again if a batch is asked for them.
+        """
+        self._runner.encode_ahead(encoding, fields)
 
     def dataset(self) -> Any:
         """A `tf.data.Dataset` of (features, labels), or of features alone when predicting."""

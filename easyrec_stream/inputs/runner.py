@@ -3,10 +3,11 @@
 import atexit
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from easyrec_stream.errors import StreamError
+from easyrec_stream.features.encoding import Encoding
 from easyrec_stream.features.sampler import sampler_settings
 from easyrec_stream.inputs.snapshot.positions import continue_after_snapshot
 from easyrec_stream.positions.offsets import Offset
@@ -40,6 +41,7 @@ class ReadRunner:
         self._pipeline: Pipeline | None = None
         self._recorder: SnapshotRecorder | None = None
         self._sampler: Sampler | None = None
+        self._ahead: tuple[Encoding, set[str] | None] | None = None
         self._lock = threading.Lock()
         self._closed = False
 
@@ -69,6 +71,17 @@ class ReadRunner:
     def progress(self) -> dict[str, ShardProgress]:
         pipeline = self._pipeline
         return pipeline.progress() if pipeline else {}
+
+    def encode_ahead(self, encoding: Encoding, fields: Iterable[str] | None) -> None:
+        # A snapshot holds every column, and a sampler reads some of each batch.
+        wanted = None if fields is None or self.snapshot_target else set(fields)
+        sampler = sampler_settings(self.reader.config, self.reader.mode)
+        if sampler and wanted is not None:
+            wanted |= {*sampler.attr_fields, sampler.item_id_field, sampler.user_id_field}
+        with self._lock:
+            self._ahead = encoding, wanted
+            if self._pipeline:
+                self._pipeline.checker.encode_ahead(*self._ahead)
 
     def batches(self, idle_secs: float | None) -> Iterator[Batch]:
         pipeline, recorder = self._open()
@@ -122,6 +135,8 @@ class ReadRunner:
                 require_valid_features(self.reader.config)
                 self._sampler = self._sampler or _make_sampler(self.reader)
                 pipeline = Pipeline(self.reader, self._start)
+                if self._ahead:
+                    pipeline.checker.encode_ahead(*self._ahead)
                 if self.snapshot_target:
                     self._recorder = self.snapshot_target.recorder(pipeline, bool(self._start))
                 self._pipeline = pipeline

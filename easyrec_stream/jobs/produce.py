@@ -21,7 +21,7 @@ from easyrec_stream.logs import Lines
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.protos.source_pb2 import DatahubServer, KafkaServer
-from easyrec_stream.rows.chunk import Damage
+from easyrec_stream.rows.chunk import Damage, as_columns
 from easyrec_stream.rows.decode import Decoder
 from easyrec_stream.rows.dialects import MessageQuoting
 from easyrec_stream.rows.schema import Schema
@@ -129,15 +129,13 @@ class Producer:
                 for row, fault in chunk.faults.items():
                     verdicts.add([row], Verdict(True, fault.reason, fault.field))
                 verdicts.add(np.array(list(chunk.filtered), np.int64), Verdict(False, "not data"))
-                decoded = self._decoder.decode(chunk.rows, verdicts)
+                rows = as_columns(chunk.rows)
+                decoded = self._decoder.decode(rows, verdicts)
                 for unfit in decoded.unfit:
                     verdicts.add(unfit.rows, unfit.verdict)
-                columns = {
-                    name: null_where(decoded.missing[name], values)
-                    if name in decoded.missing
-                    else values
-                    for name, values in decoded.values.items()
-                }
+                columns = {name: decoded.column(name) for name in decoded.table.column_names}
+                for name, missing in decoded.missing.items():
+                    columns[name] = null_where(missing, columns[name])
                 for name, values in columns.items():
                     if self._is_escaped and values.type == pa.string():
                         columns[name] = formulas.unescaped(values)
@@ -147,7 +145,7 @@ class Producer:
                     verdicts.add(to_bools(clash), Verdict(True, reason, field.name))
                 problems = [
                     f"{shard.id!r}, {self._reader.unit} {sequences[row]}: "
-                    + _explain(verdicts.given[verdicts.codes[row] - 1], chunk.rows, row)
+                    + _explain(verdicts.given[verdicts.codes[row] - 1], rows, row)
                     for row in verdicts.rejected_rows()
                 ]
                 table = pa.table({field.name: columns[field.name] for field in self._schema.fields})

@@ -6,7 +6,7 @@ given. `data_config.text_as_written` lists the fields whose text is meant.
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from enum import IntEnum
 from functools import lru_cache
 
@@ -14,10 +14,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from easyrec_stream.columns.arrays import Bools, one_batch, to_bools
-from easyrec_stream.columns.compiled import core
-from easyrec_stream.protos.dataset_pb2 import DatasetConfig
-from easyrec_stream.rows.dialects import reads_csv
+from easyrec_stream.columns.arrays import to_bools
+from easyrec_stream.rows.decode import Decoded
 from easyrec_stream.rows.schema import Schema
 from easyrec_stream.rows.verdicts import Verdict, Verdicts
 
@@ -65,39 +63,23 @@ Spellings = Mapping[str, str]
 class AmbiguousIds:
     """Checks the id fields of decoded tables. Thread-safe."""
 
-    def __init__(self, data: DatasetConfig, schema: Schema, earlier: Iterable[Spellings]) -> None:
+    def __init__(self, schema: Schema, earlier: Iterable[Spellings]) -> None:
         self._names = [field.name for field in schema.fields]
-        # People pad commas and tabs with spaces. Beside a control character, a space is data.
-        may_be_padded = data.separator.isprintable() or data.separator == "\t"
-        joined = {field.name for field in schema.joined}
-        self._of_messages, self._of_tables = [], []
-        for place, field in enumerate(schema.fields):
-            # Without features, the user's own model may take any text for an id.
-            holds_ids = field.id_separators is not None or not schema.has_features
-            if holds_ids and field.is_exact and field.type == pa.string():
-                column = place, (field.id_separators or "").encode()
-                is_delimited = reads_csv(data) or field.name in joined
-                self._of_messages.append((*column, may_be_padded, not data.HasField("csv_quoting")))
-                self._of_tables.append((*column, may_be_padded and is_delimited, False))
+        #: The fields whose text has had to be looked at, so that it is worth keeping as a column.
+        self.fields: frozenset[str] = frozenset()
         self._spellings: dict[str, set[str]] = defaultdict(set)
         for spellings in earlier:
             for name, text in spellings.items():
                 self._spellings[name].update(text.split())
         self._lock = threading.Lock()
 
-    def reject(
-        self, table: pa.Table, missing: Mapping[str, Bools], are_messages: bool, verdicts: Verdicts
-    ) -> Spellings:
-        """`missing` marks the rows that hold a default. Returns the spellings that are new."""
-        if not (columns := tuple(self._of_messages if are_messages else self._of_tables)):
-            return {}
-        forms_by_place, numbers = core.id_forms(one_batch(table), columns)
-        learnt = {}
-        for (place, *_), bits in zip(columns, numbers, strict=True):
-            if not bits and place not in forms_by_place:
-                continue
-            name, ids = self._names[place], table.column(place)
-            forms = np.frombuffer(forms_by_place.get(place, b""), np.uint8)
+    def reject(self, decoded: Decoded, verdicts: Verdicts) -> dict[str, Set[str]]:
+        """Returns the spellings that each field of the chunk has, apart from rejected ones."""
+        typed, missing = decoded.typed, decoded.missing
+        accepted: dict[str, Set[str]] = {}
+        for place in sorted(typed.forms.keys() | typed.small_numbers.keys()):
+            name, bits = self._names[place], typed.small_numbers.get(place, 0)
+            forms = typed.forms.get(place, np.zeros(0, np.uint8))
             if len(forms) and name in missing:
                 forms = forms * ~missing[name]
             # Searching bytes keeps the GIL, which NumPy would release.
@@ -106,19 +88,25 @@ class AmbiguousIds:
                 if form in as_bytes:
                     verdicts.add(forms == form, Verdict(True, reason, name))
             point_zeros = set()
-            if Form.POINT_ZERO in as_bytes and not _are_mostly_words(ids):
+            if Form.POINT_ZERO in as_bytes and not _are_mostly_words(
+                ids := self._ids(decoded, name)
+            ):
                 kept = (forms == Form.POINT_ZERO) & (verdicts.codes == 0)
                 point_zeros = set(pc.unique(ids.filter(kept)).to_pylist())
             with self._lock:
-                before = (known := self._spellings[name]).copy()
-                refused = _refused(known, _wholes(bits), point_zeros, as_bytes)
-                if new := known - before:
-                    learnt[name] = " ".join(sorted(new))
+                known, wholes = self._spellings[name], _wholes(bits)
+                refused = _refused(known, wholes, point_zeros, as_bytes)
+                fraction = {_FRACTION} if Form.FRACTION in as_bytes else set()
+                accepted[name] = (wholes | point_zeros | fraction) & known
             if refused:
                 reason = _POINT_ZERO if refused & point_zeros else _ALSO_POINT_ZERO
-                rows = to_bools(pc.is_in(ids, pa.array(refused)).combine_chunks())
+                rows = to_bools(pc.is_in(self._ids(decoded, name), pa.array(refused)))
                 verdicts.add(rows, Verdict(True, reason, name))
-        return learnt
+        return accepted
+
+    def _ids(self, decoded: Decoded, name: str) -> pa.Array:
+        self.fields |= {name}
+        return decoded.column(name)
 
 
 def _refused(
@@ -149,7 +137,7 @@ def without_point_zeros(schema: Schema) -> list[Spellings]:
     return [dict.fromkeys(schema.by_name, " ".join(_wholes(-1)))]
 
 
-def _are_mostly_words(ids: pa.ChunkedArray) -> bool:
+def _are_mostly_words(ids: pa.Array) -> bool:
     """As titles and queries are, among which `2.0` is one more."""
     words = pc.match_substring_regex(ids.filter(pc.not_equal(ids, "")), r"^[^-\d]")
     return bool(pc.mean(words).as_py() > 0.5)

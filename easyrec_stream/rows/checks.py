@@ -2,23 +2,27 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from easyrec_stream.columns.arrays import COLUMN_BYTES, Bools, Int64s, to_numpy
+from easyrec_stream.columns.arrays import Bools, Int64s, to_numpy
 from easyrec_stream.columns.memory import release_free_pages
 from easyrec_stream.columns.values import is_list, is_text
 from easyrec_stream.config.scope import Scope, topic_names
 from easyrec_stream.features import settings
 from easyrec_stream.features.checks import Checked, IdCounts, IdLimit, ValueChecks
+from easyrec_stream.features.encoding import Encoding
 from easyrec_stream.features.negatives import LabelClass, label_classes
+from easyrec_stream.features.parts import Part
+from easyrec_stream.features.settings import SAMPLE_WEIGHT
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.rows.ambiguous_ids import AmbiguousIds, Spellings
-from easyrec_stream.rows.chunk import Chunk, Damage, Fault
+from easyrec_stream.rows.checked import CheckedRows, overhead_bytes
+from easyrec_stream.rows.chunk import Chunk, Damage, Fault, as_columns
 from easyrec_stream.rows.decode import Decoded, Decoder, Unfit
 from easyrec_stream.rows.filters import Columns, Filter
 from easyrec_stream.rows.schema import Schema
@@ -39,7 +43,7 @@ class DecodedChunk:
     next_sequence: int
     sequences: Int64s = field(default_factory=lambda: np.zeros(0, np.int64))
     times: Int64s | None = None
-    table: pa.Table | None = None
+    rows: CheckedRows | None = None
     #: As in `Verdicts`.
     codes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))
     verdicts: list[Verdict] = field(default_factory=list)
@@ -50,10 +54,10 @@ class DecodedChunk:
     classes: dict[LabelClass, Bools] = field(default_factory=dict)
     #: Dropped rows and defaults have no ids here.
     id_counts: dict[IdLimit, IdCounts] = field(default_factory=dict)
-    #: Those that no earlier chunk had.
-    spellings: Spellings = field(default_factory=dict)
+    #: By id field, how its small numbers are written.
+    spellings: Mapping[str, Set[str]] = field(default_factory=dict)
     nbytes: int = 0
-    #: Counts only the data, which is what the shuffle window will hold.
+    #: What a row will count for in the shuffle window.
     bytes_per_row: float = 0
     #: The records before `next_sequence` that were still unread are gone.
     expired: bool = False
@@ -68,30 +72,35 @@ class DecodedChunk:
     def __len__(self) -> int:
         return len(self.sequences)
 
+    @property
+    def table(self) -> pa.Table:
+        assert self.rows is not None
+        return self.rows.table()
+
     def content(self, row: int) -> Any:
         """The content of a rejected row, as the reader gave it."""
         assert self.raw is not None and self.raw.rows is not None
-        rows, row = self.raw.rows, self.raw_start + row
+        row += self.raw_start
         if (fault := self.raw.faults.get(row)) and fault.content:
             return fault.content
+        rows = as_columns(self.raw.rows.slice(row, 1))
         if isinstance(rows, pa.Table | pa.RecordBatch):
             columns = zip(rows.schema.names, rows.columns, strict=True)
-            return {name: _plain(column[row]) for name, column in columns}
-        return _plain(rows[row])
+            return {name: _plain(column[0]) for name, column in columns}
+        return _plain(rows[0])
 
     def split(self, row: int) -> tuple["DecodedChunk", "DecodedChunk"]:
         """Cuts before `row`, which must be the first of its record."""
         head = self._slice(0, row)
-        tail = replace(self._slice(row, len(self)), spellings={})
-        return replace(head, next_sequence=int(self.sequences[row])), tail
+        return replace(head, next_sequence=int(self.sequences[row])), self._slice(row, len(self))
 
     def _slice(self, start: int, stop: int) -> "DecodedChunk":
-        assert self.table is not None
+        assert self.rows is not None
         return replace(
             self,
             sequences=self.sequences[start:stop],
             times=None if self.times is None else self.times[start:stop],
-            table=self.table.slice(start, stop - start),
+            rows=self.rows.slice(start, stop),
             codes=self.codes[start:stop],
             raw_start=self.raw_start + start,
             id_counts={
@@ -101,6 +110,13 @@ class DecodedChunk:
             classes={each: rows[start:stop] for each, rows in self.classes.items()},
             nbytes=self.nbytes * stop // len(self) - self.nbytes * start // len(self),
         )
+
+
+class _EncodingAhead(NamedTuple):
+    encoding: Encoding
+    parts: tuple[Part, ...]
+    #: The columns that the consumer wants at once, or None for all.
+    columns: list[str] | None
 
 
 class Checker:
@@ -123,12 +139,27 @@ class Checker:
         self._weigher = Weigher(data, mode, schema) if schema.computes_weight else None
         self._value_checks = ValueChecks(config, mode)
         self._labels = settings.labels(data) if mode != "predict" else []
-        self._ambiguous = AmbiguousIds(data, schema, spellings)
+        self._ambiguous = AmbiguousIds(schema, spellings)
         self._targets = dict.fromkeys(schema.labels, "label")
         if schema.weight:
             self._targets[schema.weight] = "weight"
         if mode == "predict":
             self._targets = {}
+        self._checked_fields = self._value_checks.fields.union(
+            self._targets,
+            self._weigher.fields if self._weigher else (),
+            *(each.fields for each in self._filters),
+        )
+        self._ahead: _EncodingAhead | None = None
+
+    def encode_ahead(self, encoding: Encoding, fields: Set[str] | None) -> None:
+        """Encodes later chunks as they are decoded, and passes on only the columns of `fields`."""
+        columns = None
+        if fields is not None:
+            columns = [name for name in self._schema.by_name if name in fields]
+            columns += [SAMPLE_WEIGHT] if self._weigher else []
+        parts = encoding.parts_over(list(self._schema.by_name))
+        self._ahead = _EncodingAhead(encoding, parts, columns)
 
     def check(
         self,
@@ -142,7 +173,9 @@ class Checker:
         unread = self._add_faults(chunk.faults, verdicts)
         for row, rule in chunk.filtered.items():
             verdicts.add([row], Verdict(False, rule))
-        decoded = self._decoder.decode(chunk.rows, verdicts)
+        ahead = self._ahead
+        parts = ahead.parts if ahead else None
+        decoded = self._decoder.decode(chunk.rows, verdicts, self._fields_to_keep(ahead), parts)
         unfit = [*unread, *decoded.unfit]
         topic = "".join(self._topics)
         if len(self._topics) > 1:
@@ -153,34 +186,50 @@ class Checker:
             _reject([each for each in unfit if each.field in rule_filter.fields], verdicts)
             verdicts.add(~rule_filter.keeps(inputs), Verdict(False, rule_filter.text))
         _reject(unfit, verdicts)
-        are_messages = not isinstance(chunk.rows, pa.Table | pa.RecordBatch)
-        spellings = self._ambiguous.reject(decoded.table, decoded.missing, are_messages, verdicts)
+        spellings = self._ambiguous.reject(decoded, verdicts)
         for name, role in self._targets.items():
             self._check_target(name, role, decoded, verdicts)
         table = decoded.table
         self._value_checks.require_separators(table)
         checked = self._value_checks.run(table, decoded.is_below)
-        for check, rows in checked.failing:
-            verdicts.add(rows, Verdict(True, check.reason, check.field))
+        for check, failing in checked.failing:
+            verdicts.add(failing, Verdict(True, check.reason, check.field))
         if self._weigher:
             table = self._weigher.weigh(table, inputs, shard, sequences, verdicts)
         if table.num_columns >= _MANY_COLUMNS:
             release_free_pages()
         raw = chunk if any(verdict.rejected for verdict in verdicts.given) else None
-        nbytes = table.get_total_buffer_size() + (20 + 8 * len(checked.id_counts)) * len(sequences)
+        rows = CheckedRows(table)
+        if ahead:
+            encoded = ahead.encoding.finish_rows(decoded.typed.encoded, table, verdicts.codes == 0)
+            columns = table.select(ahead.columns) if decoded.raw else table
+            rows = CheckedRows(columns, decoded.raw, encoded, ahead.encoding)
+        notes_bytes = 20 + 8 * len(checked.id_counts)
+        nbytes = rows.data_bytes() + notes_bytes * len(sequences) + overhead_bytes(rows)
         return DecodedChunk(
             next_sequence,
             sequences,
             times,
-            table,
+            rows,
             verdicts.codes,
             verdicts.given,
             raw,
             id_counts=_kept_ids(checked, decoded, verdicts),
             classes=label_classes(self._labels, table),
             spellings=spellings,
-            nbytes=nbytes + COLUMN_BYTES * table.num_columns + (raw_bytes(raw) if raw else 0),
-            bytes_per_row=nbytes / len(sequences),
+            nbytes=nbytes + (raw_bytes(raw) if raw else 0),
+            bytes_per_row=rows.window_bytes() / len(sequences) + notes_bytes,
+        )
+
+    def _fields_to_keep(self, ahead: _EncodingAhead | None) -> frozenset[str] | None:
+        """The fields that must become columns now, or None for all."""
+        if not ahead or ahead.columns is None:
+            return None
+        return self._ambiguous.fields.union(
+            self._checked_fields,
+            self._value_checks.fields_to_inspect(),
+            ahead.encoding.formula_fields,
+            ahead.columns,
         )
 
     def _add_faults(self, faults: Mapping[int, Fault], verdicts: Verdicts) -> list[Unfit]:

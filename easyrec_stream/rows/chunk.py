@@ -7,6 +7,9 @@ from typing import Literal
 import numpy.typing as npt
 import pyarrow as pa
 
+from easyrec_stream.columns.delimited import CellFormat
+from easyrec_stream.columns.typed import split
+
 
 @dataclass(frozen=True)
 class Shard:
@@ -83,12 +86,39 @@ class Damage:
 
 
 @dataclass(frozen=True)
+class UnsplitRows:
+    """A delimited file's records, which stand for a table. The decoder splits them."""
+
+    records: pa.Array
+    format: CellFormat
+    #: The index of each column's cell in a record.
+    places: Mapping[str, int]
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def slice(self, start: int, length: int) -> "UnsplitRows":
+        return replace(self, records=self.records.slice(start, length))
+
+    def get_total_buffer_size(self) -> int:
+        return int(self.records.get_total_buffer_size())
+
+
+def as_columns(rows: pa.Table | pa.Array | UnsplitRows) -> pa.Table | pa.Array:
+    """The rows of a chunk in one of the forms that a user's reader gives."""
+    if not isinstance(rows, UnsplitRows):
+        return rows
+    cells = split(rows.records, rows.format, rows.places.values()).columns
+    return pa.table(cells.columns, list(rows.places))
+
+
+@dataclass(frozen=True)
 class Chunk:
     """Whole records of one shard, in order. `Chunk()` says that the shard is idle."""
 
     #: Columns to be matched by name, as text, bytes or typed values; or one array of delimited
     #: rows. A record that gives no row still takes one here, with an entry in `faults`.
-    rows: pa.Table | pa.Array | None = None
+    rows: pa.Table | pa.Array | UnsplitRows | None = None
     #: Each row's record number. It never decreases; rows of one record repeat it.
     sequences: npt.ArrayLike = ()
     #: Each row's record time in Unix milliseconds, if the source has one.

@@ -1,6 +1,6 @@
 """Turns a reader's raw rows into typed columns, and notes the invalid values."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import NamedTuple
 
 import numpy as np
@@ -16,11 +16,14 @@ from easyrec_stream.columns.arrays import (
     to_bools,
 )
 from easyrec_stream.columns.delimited import BAD_QUOTES, NOT_UTF8, CellFormat
-from easyrec_stream.columns.typed import Converter, NullMarks, Output, Typed, split
-from easyrec_stream.columns.values import convert, is_readable, readable
-from easyrec_stream.config.fields import fields_as_written
+from easyrec_stream.columns.typed import Typed, split
+from easyrec_stream.columns.values import convert, is_readable, is_text_dictionary, readable
 from easyrec_stream.errors import ConfigError
+from easyrec_stream.features.parts import Part
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
+from easyrec_stream.rows.checked import RawRows
+from easyrec_stream.rows.chunk import UnsplitRows, as_columns
+from easyrec_stream.rows.converters import Converters, FieldPlaces
 from easyrec_stream.rows.dialects import MessageQuoting, advice_on_cell, advice_on_rows, reads_csv
 from easyrec_stream.rows.schema import Field, Schema
 from easyrec_stream.rows.typed_columns import Misread, ShapeError, flattened
@@ -40,12 +43,22 @@ class Unfit(NamedTuple):
     verdict: Verdict
 
 
+class _Prepared(NamedTuple):
+    """Raw rows in types that the core reads."""
+
+    batch: pa.RecordBatch
+    places: FieldPlaces
+    #: The values that were found to be unusable while they were brought into those types.
+    misread: list[Unfit]
+
+
 class Decoded:
     """The columns of one chunk, with defaults in place of missing and unfit values."""
 
     def __init__(self, typed: Typed, fields: list[Field], places: Mapping[str, int]) -> None:
+        #: It lacks the text fields that were not to be kept.
         self.table = pa.Table.from_batches([typed.columns])
-        self.size: int = self.table.num_rows
+        self.size: int = typed.columns.num_rows
         self.values: pa.RecordBatch = typed.columns
         self.missing = {fields[place].name: rows for place, rows in typed.missing.items()}
         #: Not yet rejected: a filter on other fields may drop these rows first.
@@ -53,11 +66,19 @@ class Decoded:
         for place, rows in typed.unfit.items():
             name = fields[place].name
             self.unfit.append(Unfit(name, rows, Verdict(True, _unfit_reason(fields[place]), name)))
-        self._largest, self._places = typed.largest, places
+        #: What `table` was made from, if it lacks some fields.
+        self.raw: RawRows | None = None
+        self.typed, self._places = typed, places
 
     def is_below(self, name: str, magnitude: float) -> bool:
         """True only if the field holds numbers, all of a smaller magnitude and none of them NaN."""
-        return self._largest[self._places[name]] < magnitude
+        return self.typed.largest[self._places[name]] < magnitude
+
+    def column(self, name: str) -> pa.Array:
+        """Any field's values. For one that was not kept, the rows are decoded again."""
+        if self.raw and name not in self.values.schema.names:
+            self.values = self.raw.converter(self.raw.batch).columns
+        return self.values[name]
 
 
 class _ColumnPlan(NamedTuple):
@@ -83,24 +104,48 @@ class Decoder:
         self._data = data
         cells = CellFormat(data.separator.encode(), nulls=declared_nulls(data))
         self._of_messages = MessageQuoting(data).format._replace(nulls=cells.nulls)
-        as_written = fields_as_written(data)
-        outputs = _outputs(schema.fields, schema.fields, as_written)
-        self._split_rows = Converter(outputs, self._of_messages)
-        outputs = _outputs(schema.fields, schema.joined, as_written)
-        self._convert_table = Converter(outputs, cells if schema.joined else None)
+        self._in_messages = FieldPlaces.of(schema, schema.fields, self._of_messages, True)
+        self._in_tables = FieldPlaces.of(schema, schema.joined, cells)
+        self._converters = Converters(schema, data)
+        # Text takes four bytes beside its own.
+        self._fixed_row_bytes = sum(
+            4 if field.type == pa.string() else field.type.bit_width / 8 for field in schema.fields
+        )
 
-    def decode(self, rows: pa.Table | pa.Array, verdicts: Verdicts) -> Decoded:
+    def decode(
+        self,
+        rows: pa.Table | pa.Array | UnsplitRows,
+        verdicts: Verdicts,
+        kept: Set[str] | None = None,
+        parts: tuple[Part, ...] | None = None,
+    ) -> Decoded:
+        """With `kept`, a frozen set, other text fields get no column. `parts` encode the rows."""
         schema = self._schema
+        batch, places, misread = self._prepared(rows, verdicts)
+        typed = self._converters.get(places, kept)(batch, parts)
+        if places.are_messages:
+            self._check_quotes(batch.column(0), typed, verdicts)
+            _check_cells(typed, schema.fields, None, verdicts)
+        elif schema.joined:
+            _check_cells(typed, schema.joined, schema.feature_columns[0], verdicts)
+        decoded = Decoded(typed, schema.fields, self._places)
+        decoded.unfit = misread + decoded.unfit
+        if typed.columns.num_columns < len(schema.fields):
+            row_bytes = self._fixed_row_bytes + typed.text_bytes / max(len(batch), 1)
+            decoded.raw = RawRows(self._converters.get(places, None), batch, row_bytes)
+        return self._with_advice(decoded, rows)
+
+    def _prepared(self, rows: pa.Table | pa.Array | UnsplitRows, verdicts: Verdicts) -> _Prepared:
+        schema = self._schema
+        if isinstance(rows, UnsplitRows):
+            sources = tuple((rows.places[field.name], True) for field in schema.fields)
+            return _Prepared(_batch([rows.records]), FieldPlaces(sources, rows.format), [])
         if not isinstance(rows, pa.Table | pa.RecordBatch):
             text = readable(contiguous(rows), pa.string())
-            typed = self._split_rows(text)
-            self._check_quotes(text, typed, verdicts)
-            _check_cells(typed, schema.fields, None, verdicts)
-            return self._with_advice(Decoded(typed, schema.fields, self._places), text)
+            return _Prepared(_batch([text]), self._in_messages, [])
         plan, misread = self._plan_for(rows.schema), list[Unfit]()
         if not schema.joined and not plan.to_prepare:
-            typed = self._convert_table(one_batch(rows.select(plan.plain)))
-            return self._with_advice(Decoded(typed, schema.fields, self._places), rows)
+            return _Prepared(one_batch(rows.select(plan.plain)), self._in_tables, [])
         columns = [
             pa.nulls(len(rows)) if at is None else contiguous(rows.column(at)) for at in plan.plain
         ]
@@ -111,29 +156,24 @@ class Decoder:
                 misread.append(Unfit(field.name, flags, Verdict(True, reason, field.name)))
         if schema.joined:
             columns.insert(0, self._feature_text(rows, plan, verdicts))
-        typed = self._convert_table(pa.RecordBatch.from_arrays(columns, [""] * len(columns)))
-        if schema.joined:
-            _check_cells(typed, schema.joined, schema.feature_columns[0], verdicts)
-        decoded = Decoded(typed, schema.fields, self._places)
-        decoded.unfit = misread + decoded.unfit
-        return self._with_advice(decoded, rows)
+        return _Prepared(_batch(columns), self._in_tables, misread)
 
-    def _with_advice(self, decoded: Decoded, rows: pa.Table | pa.Array) -> Decoded:
+    def _with_advice(self, decoded: Decoded, rows: pa.Table | pa.Array | UnsplitRows) -> Decoded:
         """Adds to a reason the setting that would make the field's first invalid cell valid."""
         for place, (name, unfit, verdict) in enumerate(decoded.unfit):
-            cell = self._cell_as_written(rows, int(np.argmax(unfit)), name)
+            cell = self._cell_as_written(as_columns(rows.slice(int(np.argmax(unfit)), 1)), name)
             is_number = self._schema.by_name[name].type != pa.string()
             if cell and (advice := advice_on_cell(cell, is_number, self._data)):
                 advised = verdict._replace(reason=f"{verdict.reason} ({advice})")
                 decoded.unfit[place] = Unfit(name, unfit, advised)
         return decoded
 
-    def _cell_as_written(self, rows: pa.Table | pa.Array, row: int, name: str) -> bytes | None:
+    def _cell_as_written(self, row: pa.Table | pa.Array, name: str) -> bytes | None:
         """The raw text of a cell in a message or a CSV file. None for other formats."""
-        if isinstance(rows, pa.Array):
-            return self._cells(rows.slice(row, 1), [self._places[name]]).column(0)[0].as_py()
-        is_there = reads_csv(self._data) and name in rows.schema.names
-        return rows[name][row].as_py() if is_there and rows[name].type == pa.binary() else None
+        if isinstance(row, pa.Array):
+            return self._cells(row, [self._places[name]]).column(0)[0].as_py()
+        is_there = reads_csv(self._data) and name in row.schema.names
+        return row[name][0].as_py() if is_there and row[name].type == pa.binary() else None
 
     def _plan_for(self, given: pa.Schema) -> _ColumnPlan:
         plan, schema = self._plan, self._schema
@@ -180,6 +220,8 @@ class Decoder:
 
     def _prepare(self, field: Field, column: pa.Array) -> tuple[pa.Array, Misread]:
         """Converts a column for the core, and returns the rows to reject with their reasons."""
+        if is_text_dictionary(column):
+            return column, []
         if pa.types.is_dictionary(column.type):
             column = column.dictionary_decode()
         try:
@@ -214,21 +256,8 @@ def _needs_preparing(kind: pa.DataType, field: Field) -> bool:
     return may_have_lost_digits or not is_readable(kind, field.type)
 
 
-def _outputs(fields: list[Field], joined: list[Field], as_written: set[str]) -> list[Output]:
-    """Joined fields are cells of the first column. Each other field has a column, in order."""
-    cells = {field.name: place for place, field in enumerate(joined)}
-    plain = (field.name for field in fields if field.name not in cells)
-    sources = cells | {name: place for place, name in enumerate(plain, bool(joined))}
-
-    def marks(field: Field) -> NullMarks:
-        if field.name in as_written:
-            return NullMarks.NONE
-        return NullMarks.ALL if field.is_quantity else NullMarks.HIVE
-
-    return [
-        Output(f.name, f.type, sources[f.name], f.name in cells, f.default, marks(f))
-        for f in fields
-    ]
+def _batch(columns: list[pa.Array]) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays(columns, [""] * len(columns))
 
 
 def _unfit_reason(field: Field) -> str:

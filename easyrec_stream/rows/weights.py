@@ -23,6 +23,8 @@ class Weigher:
         self._expression = WeightExpression(text, schema.arrow) if text else None
         self._share = data.keep_negatives if mode == "train" else 1.0
         self._labels = settings.labels(data)
+        #: The fields whose columns `weigh` needs, beside the labels and the weight.
+        self.fields = self._expression.fields if self._expression else set()
 
     def weigh(
         self, table: pa.Table, columns: Columns, shard: str, sequences: Int64s, verdicts: Verdicts

@@ -1,8 +1,9 @@
 """What adapters and training runs need of an `Input`, so that they do not depend on the class."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
+from easyrec_stream.features.encoding import Encoding
 from easyrec_stream.positions.offsets import Offset
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.stream.batch import Batch
@@ -33,6 +34,8 @@ class SeekableSource(Protocol):
     def offset(self) -> str: ...
 
     def batches(self, idle_secs: float | None = None) -> Iterator[Batch]: ...
+
+    def encode_ahead(self, encoding: Encoding, fields: Iterable[str] | None = ()) -> None: ...
 
     def adopt_positions(self, offset: Offset) -> Offset: ...
 

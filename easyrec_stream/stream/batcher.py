@@ -3,15 +3,17 @@
 import logging
 import math
 import time
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from easyrec_stream.columns.arrays import Bools, Int64s, gather, none, row_numbers
+from easyrec_stream.columns.arrays import Bools, Int64s, none, row_numbers
 from easyrec_stream.positions.compression import OffsetWriter
 from easyrec_stream.positions.position import EPOCH_STRIDE
+from easyrec_stream.rows.checked import CheckedRows
 from easyrec_stream.rows.checks import DecodedChunk
 from easyrec_stream.stream.batch import SEQUENCE, SHARD, TAGS, Batch
 from easyrec_stream.stream.fetch import Fetcher
@@ -19,8 +21,9 @@ from easyrec_stream.stream.id_ranges import IdRangeLimit
 from easyrec_stream.stream.progress import ShardProgress, shard_progress
 from easyrec_stream.stream.rejects import Reject, RejectPolicy
 from easyrec_stream.stream.shard_fetch import ShardFetch
+from easyrec_stream.stream.shuffled import ShuffledRows
 from easyrec_stream.stream.tracker import PositionTracker
-from easyrec_stream.stream.window import Window
+from easyrec_stream.stream.window import ReadyBatch, Window
 
 log = logging.getLogger(__name__)
 
@@ -72,6 +75,8 @@ class Batcher:
         #: The slots whose position may have moved since the last offset.
         self._moved: set[int] = set()
         self._writer = OffsetWriter()
+        #: By id field, the spellings that the positions hold. Each is stored with one shard only.
+        self._spellings: dict[str, set[str]] = defaultdict(set)
         self._rows_left = settings.max_rows
         self._kept_any = False
         self._span_too_long = self._ended = self._warned_of_size = self._warned_of_span = False
@@ -90,7 +95,7 @@ class Batcher:
             self._fill(idle_at)
             if not window.ready and time.monotonic() >= idle_at:
                 return self._hand_over_nothing()
-        return self._hand_over(*window.pop())
+        return self._hand_over(window.ready.popleft())
 
     def progress(self) -> dict[str, ShardProgress]:
         # Another thread may be adding a shard. It gets its fetch first, so copy the trackers first.
@@ -144,6 +149,8 @@ class Batcher:
         self._moved.add(len(self._shards))
         self._shards.append(shard)
         self._trackers.append(PositionTracker(shard, position, self._settings.repeatable))
+        for name, spellings in position.spellings.items():
+            self._spellings[name].update(spellings.split())
         self._kept_any = self._kept_any or position.counts.trained > 0
         self._reject_policy.add_shard(shard, position, self._settings.repeatable)
 
@@ -180,16 +187,20 @@ class Batcher:
         first = tracker.add(decoded.sequences, numbers, times, done)
         for limit, counts in decoded.id_counts.items():
             tracker.note_out_of_range(limit.name, first, counts.beyond)
+        for name, spellings in decoded.spellings.items():
+            if new := spellings - self._spellings[name]:
+                self._spellings[name] |= new
+                tracker.note_spellings(name, new)
         row_ids = np.arange(first, first + size)
         tags = np.stack([np.full(size, slot), row_ids, decoded.sequences, numbers, times])
-        table = decoded.table
-        assert table is not None
+        rows = decoded.rows
+        assert rows is not None
         if not none(done):
             kept = np.flatnonzero(~done)
-            table, tags = gather(table, kept), tags.take(kept, axis=1)
-        if table.num_rows:
+            rows, tags = rows.take(kept), tags.take(kept, axis=1)
+        if count := tags.shape[1]:
             self._kept_any = True
-            self._window.add(table, tags, decoded.bytes_per_row * table.num_rows)
+            self._window.add(rows, tags, decoded.bytes_per_row * count)
 
     def _count_drops(
         self, tracker: PositionTracker, decoded: DecodedChunk, numbers: Int64s, before: Bools
@@ -215,8 +226,9 @@ class Batcher:
         for verdict, count in dropped.items():
             tracker.count(verdict, count)
 
-    def _hand_over(self, table: pa.Table, tags: Int64s, row_ids: dict[int, Int64s]) -> Batch:
-        repeated = np.zeros(len(table), np.bool_)
+    def _hand_over(self, ready: ReadyBatch) -> Batch:
+        window, start, tags, row_ids = ready
+        repeated = np.zeros(tags.shape[1], np.bool_)
         for slot, own in row_ids.items():
             tracker = self._trackers[slot]
             if tracker.may_repeat:
@@ -229,13 +241,13 @@ class Batcher:
             else:
                 self._moved.add(slot)
         self.offset = self._offset()
-        batch = Batch(table, self.offset, tags, self._shards, self._settings.repeatable)
+        batch = Batch(window, start, self.offset, tags, self._shards, self._settings.repeatable)
         batch.repeated = None if none(repeated) else repeated
         return batch
 
     def _hand_over_nothing(self) -> Batch:
-        no_rows = self._settings.schema.empty_table()
-        return self._hand_over(no_rows, np.zeros((TAGS, 0), np.int64), {})
+        no_rows = ShuffledRows([CheckedRows(self._settings.schema.empty_table())])
+        return self._hand_over(ReadyBatch(no_rows, 0, np.zeros((TAGS, 0), np.int64), {}))
 
     def _offset(self) -> str:
         for slot in sorted(self._moved):

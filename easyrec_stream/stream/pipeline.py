@@ -41,7 +41,7 @@ class Pipeline:
         config, mode, schema = reader.config, reader.mode, reader.row_schema
         data, source = config.data_config, SourceSettings.of(reader.stream_settings)
         spellings = (at.spellings for at in start.values() if isinstance(at, Position))
-        checker = Checker(config, mode, schema, reader.topic, spellings)
+        self.checker = checker = Checker(config, mode, schema, reader.topic, spellings)
         self._settings = _batch_settings(reader, data, mode, schema)
         reuse_large_blocks()
         self._stopped = threading.Event()

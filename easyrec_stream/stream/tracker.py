@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter, deque
+from collections.abc import Set
 from dataclasses import replace
 
 import numpy as np
@@ -104,6 +105,9 @@ class PositionTracker:
         if len(rows := np.flatnonzero(counts)):
             self._out_of_range.append((feature, rows + first_id, counts[rows]))
 
+    def note_spellings(self, field: str, new: Set[str]) -> None:
+        self._spellings[field] = " ".join([*self._spellings.get(field, "").split(), *sorted(new)])
+
     def advance(self, chunk: DecodedChunk) -> None:
         """Everything before the chunk's `next_sequence` has been added, or cannot be read."""
         passed = bisect_left(self._restored, chunk.next_sequence)
@@ -116,8 +120,6 @@ class PositionTracker:
         # Until the restored rows have been read again, the saved token is the furthest.
         if chunk.token and not (self._token and len(self._restored)):
             self._token = chunk.token
-        for name, new in chunk.spellings.items():
-            self._spellings[name] = f"{self._spellings.get(name, '')} {new}".lstrip()
         self._next_sequence = chunk.next_sequence
         self._closed = self._closed or chunk.closed
 

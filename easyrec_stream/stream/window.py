@@ -1,7 +1,7 @@
 """Shuffles rows and cuts them into batches.
 
-Rows are shuffled a window at a time, and a window is used up before the next is begun. That takes
-one gather a window, and keeps a position's bitmap no longer than the window.
+Rows are shuffled a window at a time, and a window is used up before the next is begun. That keeps a
+position's bitmap no longer than the window.
 """
 
 import math
@@ -11,18 +11,19 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from easyrec_stream.columns.arrays import COLUMN_BYTES, Int64s, gather
+from easyrec_stream.columns.arrays import Int64s
+from easyrec_stream.rows.checked import CheckedRows, joined, overhead_bytes
 from easyrec_stream.stream.batch import ROW_ID, SHARD
+from easyrec_stream.stream.shuffled import ShuffledRows
 
-#: Each time that this many columns have been added, their tables are joined if they are small.
+#: Each time that this many columns have been added, their parts are joined if they are small.
 _MAX_ARRAYS = 4000
 
 
 class ReadyBatch(NamedTuple):
-    #: The whole window. Slicing it for each waiting batch would be costly with many columns.
-    table: pa.Table
+    #: The whole window, and the batch's first row in it.
+    window: ShuffledRows
     start: int
     tags: Int64s
     #: The rows' ids in their shard's `PositionTracker`, by the shard's slot.
@@ -41,54 +42,58 @@ class Window:
         self.ready: deque[ReadyBatch] = deque()
         self._batch_size = batch_size
         self._rng = rng
-        self._tables: list[pa.Table] = []
-        #: How many of the last tables have not been looked at for joining.
+        self._parts: list[CheckedRows] = []
+        #: How many of the last parts have not been looked at for joining.
         self._recent = 0
         self._tags: list[Int64s] = []
         self._last_arrival = math.inf
 
-    def add(self, table: pa.Table, tags: Int64s, nbytes: float) -> None:
-        self._tables.append(table)
+    def add(self, rows: CheckedRows, tags: Int64s, nbytes: float) -> None:
+        self._parts.append(rows)
         self._tags.append(tags)
-        self.rows += table.num_rows
-        self.nbytes += nbytes + tags.nbytes + COLUMN_BYTES * table.num_columns
+        self.rows += len(rows)
+        self.nbytes += nbytes + tags.nbytes + overhead_bytes(rows)
         self._recent += 1
-        if self._recent > max(_MAX_ARRAYS // table.num_columns, 1):
+        if self._recent > max(_MAX_ARRAYS // rows.column_count, 1):
             self._join_recent()
         self._last_arrival = time.monotonic()
         self.since = min(self.since, self._last_arrival)
 
     def cut(self, size: int) -> None:
         """Turns the oldest `size` rows into batches."""
-        table = pa.concat_tables(self._tables) if len(self._tables) > 1 else self._tables[0]
         tags = np.concatenate(self._tags, axis=1) if len(self._tags) > 1 else self._tags[0]
         left = self.rows - size
-        self._tables, self._tags = ([table.slice(size)], [tags[:, size:]]) if left else ([], [])
+        parts, self._parts = _split(self._parts, size)
+        self._tags = [tags[:, size:]] if left else []
         self.nbytes *= left / self.rows
         self.rows, self._recent = left, 0
         self.since = self._last_arrival if left else math.inf
-        if self._rng:
-            order = self._rng.permutation(size)
-            table, tags = gather(table, order), tags.take(order, axis=1)
-        else:
-            table = table.slice(0, size).combine_chunks()
-        for number, row_ids in enumerate(_row_ids(tags[:, :size], self._batch_size)):
-            start, stop = number * self._batch_size, min((number + 1) * self._batch_size, size)
-            self.ready.append(ReadyBatch(table, start, tags[:, start:stop], row_ids))
-
-    def pop(self) -> tuple[pa.Table, Int64s, dict[int, Int64s]]:
-        """The next batch in `ready`: its rows, their tags and their ids."""
-        table, start, tags, row_ids = self.ready.popleft()
-        return table.slice(start, tags.shape[1]), tags, row_ids
+        order = self._rng.permutation(size) if self._rng else None
+        tags = tags[:, :size] if order is None else tags.take(order, axis=1)
+        window = ShuffledRows(parts, order)
+        for number, row_ids in enumerate(_row_ids(tags, self._batch_size)):
+            start = number * self._batch_size
+            own_tags = tags[:, start : start + self._batch_size]
+            self.ready.append(ReadyBatch(window, start, own_tags, row_ids))
 
     def _join_recent(self) -> None:
-        """Joins small tables, since each column of a table costs memory even with few rows."""
+        """Joins small parts, since each of their columns costs memory even with few rows."""
         count, self._recent = self._recent, 0
-        recent = pa.concat_tables(self._tables[-count:])
-        saved = COLUMN_BYTES * recent.num_columns * (count - 1)
-        if recent.get_total_buffer_size() < 2 * saved:
-            self._tables[-count:] = [gather(recent, np.arange(recent.num_rows))]
+        recent = self._parts[-count:]
+        saved = sum(map(overhead_bytes, recent[1:]))
+        if sum(part.data_bytes() for part in recent) < 2 * saved:
+            self._parts[-count:] = [joined(recent)]
             self.nbytes -= saved
+
+
+def _split(parts: list[CheckedRows], size: int) -> tuple[list[CheckedRows], list[CheckedRows]]:
+    """The first `size` rows, and the others."""
+    for place, part in enumerate(parts):
+        if size < len(part):
+            head = [part.slice(0, size)] if size else []
+            return parts[:place] + head, [part.slice(size, len(part)), *parts[place + 1 :]]
+        size -= len(part)
+    return parts, []
 
 
 def _row_ids(tags: Int64s, batch_size: int) -> list[dict[int, Int64s]]:

@@ -10,13 +10,14 @@ import numpy as np
 import pyarrow as pa
 from google.protobuf.message import DecodeError
 
-from easyrec_stream.columns.arrays import gather
+from easyrec_stream.columns.arrays import gather, one_batch
 from easyrec_stream.columns.compiled import core
 from easyrec_stream.columns.delimited import NOT_UTF8, CellFormat, Quoting
-from easyrec_stream.columns.typed import TYPES, Converter, Output
+from easyrec_stream.columns.typed import TYPES, Converter, IdFormat, Output
 from easyrec_stream.errors import BadRecordError
 from easyrec_stream.features.checks import ValueChecks
 from easyrec_stream.features.encoding import Encoding
+from easyrec_stream.features.parts import Part, PartKind, numbers_part
 from easyrec_stream.inputs.datahub import pages
 from easyrec_stream.protos.datahub_pb2 import BatchReadReply, Data, Field, ReadReply, Record
 from easyrec_stream.rows.ambiguous_ids import Form
@@ -180,6 +181,11 @@ def features(rng):
     except BadRecordError:
         assert not good.all()
     rows = encoding.encode(table.filter(pa.array(good)))
+    texts = Converter(
+        [Output(name, pa.binary(), at, is_kept=False) for at, name in enumerate("ab")]
+    )
+    found = texts(one_batch(rows.table), encoding.parts_over("ab")).encoded
+    assert encoding.finish_rows(found, rows.table).equals(encoding.encode_rows(rows.table))
     for name, ids in rows.ids.items():
         assert ((ids.values >= 0) & (ids.values < encoding.table_sizes[name])).all()
         assert (ids.offsets[0], ids.offsets[-1]) == (0, len(ids.values))
@@ -269,20 +275,89 @@ def id_maps(rng):
 
 def id_columns(rng):
     cells = [row_of(rng, [b","] * rng.randrange(2)) for _ in range(row_count(rng))]
-    column = tight(rng, cells, pa.binary())
-    wanted = list(map(reference.id_form, cells))
-    found, [numbers] = core.id_forms(column, ((0, b"", True, True),))
-    assert numbers == sum(1 << number for number in range(64) if b"%d" % number in cells)
-    if found:
-        assert list(bytes(found[0])) == wanted
-    else:
-        assert max(wanted, default=Form.EMPTY) <= Form.WORD
-    lists, _ = core.id_forms(column, ((0, rng.choice(SEPARATORS), True, True),))
-    assert all(len(bytes(forms)) == len(cells) for forms in lists.values())
+    formats = IdFormat(b"", True, True), IdFormat(rng.choice(SEPARATORS), True, True)
+    outputs = [Output("", pa.binary(), 0, ids=each) for each in formats]
+    typed = Converter(outputs)(tight(rng, cells, pa.binary()))
+    small = sum(1 << number for number in range(64) if b"%d" % number in cells)
+    assert typed.small_numbers.get(0, 0) == small
+    found = typed.forms.get(0, np.zeros(len(cells)))
+    for form, wanted in zip(found, map(reference.id_form, cells), strict=True):
+        assert form == wanted or (form == Form.EMPTY and wanted <= Form.WORD)
+    assert all(len(forms) == len(cells) for forms in typed.forms.values())
+
+
+def short_numbers(rng):
+    cells = [
+        bytes(rng.choices(b"0123456789" * 3 + b"..-+e/:\xb0", k=rng.randint(1, 10)))
+        for _ in range(row_count(rng))
+    ]
+    typed = Converter([Output("", kind, 0) for kind in TYPES])(tight(rng, cells, pa.binary()))
+    for place, kind in enumerate(TYPES):
+        assert_same(outcomes(typed, place), [reference.value(cell, kind) for cell in cells])
+
+
+def dictionaries(rng):
+    words = tight(rng, [row_of(rng, []) for _ in range(rng.randint(1, 5))], pa.binary())
+    picks = rng.choices([None, -1, len(words), *range(len(words))], k=row_count(rng))
+    column = pa.DictionaryArray.from_arrays(tight(rng, picks, pa.int32()), words, safe=False)
+    cells = dict(enumerate(words.to_pylist())) | {None: None}
+    kinds = pa.string(), pa.int64(), pa.float32()
+    typed = Converter([Output("", kind, 0) for kind in kinds])(column)
+    for place, kind in enumerate(kinds):
+        wanted = [reference.value(cells.get(pick, b"\xff"), kind) for pick in picks]
+        assert_same(outcomes(typed, place), wanted)
+
+
+def one_pass(rng):
+    """A file's records give the plain reference's ids, in any order of rows from several chunks."""
+    size = rng.choice([1, 97, 2**32 - 1, 2**32, 2**63 - 1])
+    form = CellFormat(b",", rng.choice(list(Quoting)), lines=True, nulls=(b"x",), width=3)
+    lists = ((1, b"|"),)
+    parts = (
+        Part(PartKind.ID, ((0, b""),), size=size),
+        Part(PartKind.TAGS, lists, size=size),
+        numbers_part(2),
+        Part(PartKind.SEQUENCE, lists, size=size, limit=3),
+    )
+    outputs = [Output("", pa.string(), at, True, "", is_kept=rng.random() < 0.5) for at in (0, 1)]
+    convert = Converter([*outputs, Output("", pa.int32(), 2, True, 0)], form)
+    chunks, references, wanted = [], [], []
+    for number in range(rng.randint(1, 3)):
+        rows = [b",".join(row_of(rng, [b"|"]) for _ in "abc") for _ in range(row_count(rng))]
+        starts, data, malformed = convert(tight(rng, rows, pa.binary()), parts).encoded
+        assert not malformed
+        chunks.append(np.frombuffer(data, np.uint8).copy())
+        references += (np.frombuffer(starts, np.int64)[:-1] + (number << 40)).tolist()
+        for cells in (reference.cells(row, form) for row in rows):
+            cells = cells if isinstance(cells, list) and len(cells) == 3 else [None] * 3
+            one, many = (
+                c if c and reference.value(c, pa.string()) != UNFIT else b"" for c in cells[:2]
+            )
+            count = reference.value(cells[2], pa.int32())
+            tags, steps = (reference.hashed_ids(many, size, b"|", keeps) for keeps in (False, True))
+            number = np.float32(0 if count in (None, UNFIT) else count)
+            wanted.append([reference.hashed_ids(one, size), tags, number, steps[:3]])
+
+    picks = rng.choices(range(len(wanted)), k=row_count(rng) if wanted else 0)
+    rows = np.array(references, np.int64)[picks]
+    integers, floats, spans = core.lay_out(parts, tuple(chunks), rows)
+    integers, floats = np.frombuffer(integers, np.int64), np.frombuffer(floats, np.float32)
+    for part, (offsets, values, _, first, _) in enumerate(
+        np.frombuffer(spans, "i8").reshape(-1, 5)
+    ):
+        for row, pick in enumerate(picks):
+            if parts[part].has_ids:
+                start, stop = integers[offsets + row : offsets + row + 2]
+                assert integers[values + start : values + stop].tolist() == wanted[pick][part]
+            else:
+                assert floats[first + row] == wanted[pick][part]
+    with contextlib.suppress(ValueError):
+        core.lay_out(parts, tuple(chunks), rows + rng.choice([1, 4, -4, 2**40]))
 
 
 TARGETS = [
     *(delimited_rows, features) * 3,
     *(text_columns, number_columns, shuffling, datahub_records, datahub_replies),
     *(blocks_of_bytes, bitmaps, embeddings, id_maps, id_columns),
+    *(short_numbers, dictionaries, one_pass, one_pass),
 ]

@@ -28,6 +28,8 @@ FORMATS = st.builds(
     st.booleans(),
     st.booleans(),
     st.sampled_from([(), (b"\\N", b"a")]),
+    st.booleans(),
+    st.just(0),
 )
 ROWS = joined(*'a,,;、 ""\\N\r\n', "b" * 15, "c," * 20, b"\xff", most=12)
 SPELLINGS = joined(

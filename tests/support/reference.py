@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from google.protobuf.message import DecodeError
 
+from easyrec_stream.columns.compiled import core
 from easyrec_stream.columns.delimited import BAD_QUOTES, Quoting
 from easyrec_stream.protos.datahub_pb2 import Data
 from easyrec_stream.rows.ambiguous_ids import Form
@@ -76,6 +77,12 @@ def value(cell, kind):
         whole = re.fullmatch(r"([+-]?[0-9]+)(\.0*)?", text)
         return fitted(int(whole[1]), kind) if whole else UNFIT
     return fitted(number, kind)
+
+
+def hashed_ids(text, size, separator=None, keeps_empty=False):
+    """The embedding rows of one id, or of a list of them."""
+    words = text.split(separator) if separator else [text]
+    return [core.fingerprint(word) % size for word in words if word or keeps_empty]
 
 
 def id_form(text):

@@ -18,21 +18,32 @@ struct ArrowArray {
     void *private_data;
 };
 
-static bool open_column(Column *column, struct ArrowSchema *schema, struct ArrowArray *array) {
+static bool open_column(Column *column, struct ArrowSchema *schema, struct ArrowArray *array,
+                        bool takes_dictionaries) {
     const char *format = schema->format;
-    if (strlen(format) != 1 || !strchr("uzilfgb", format[0]) || schema->dictionary) {
+    if (schema->dictionary && takes_dictionaries && !strcmp(format, "i")) {
+        if (!open_column(column, schema->dictionary, array->dictionary, false)) return false;
+        if (!is_text(column->type) || column->valid) {
+            PyErr_SetString(PyExc_TypeError, "The core reads only dictionaries of text without nulls.");
+            return false;
+        }
+        column->values = (const int32_t *)column->values + column->first;
+        column->indices = array->buffers[1];
+        column->entries = array->dictionary->length;
+    } else if (strlen(format) != 1 || !strchr("uzilfgb", format[0]) || schema->dictionary) {
         PyErr_Format(PyExc_TypeError, "The core cannot read the Arrow format '%s'.", format);
         return false;
+    } else {
+        column->type = format[0];
+        column->values = array->buffers[1];
+        column->bytes = array->n_buffers > 2 && array->buffers[2] ? array->buffers[2] : "";
     }
-    column->type = format[0];
     column->first = array->offset;
     column->valid = array->null_count ? array->buffers[0] : NULL;
-    column->values = array->buffers[1];
-    column->bytes = array->n_buffers > 2 && array->buffers[2] ? array->buffers[2] : "";
     return true;
 }
 
-bool table_open(Table *table, PyObject *batch) {
+bool table_open(Table *table, PyObject *batch, bool takes_dictionaries) {
     PyObject *schema_capsule, *array_capsule;
     struct ArrowSchema *schema;
     struct ArrowArray *array;
@@ -49,7 +60,7 @@ bool table_open(Table *table, PyObject *batch) {
         ok = table->columns || PyErr_NoMemory();
         for (Py_ssize_t i = 0; ok && i < table->width; i++) {
             ok = open_column(&table->columns[i], nested ? schema->children[i] : schema,
-                             nested ? array->children[i] : array);
+                             nested ? array->children[i] : array, takes_dictionaries);
             if (nested) table->columns[i].first += array->offset;
         }
     }

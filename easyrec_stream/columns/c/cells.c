@@ -29,6 +29,18 @@ static inline bool means_null(const CellFormat *format, Text cell) {
     return false;
 }
 
+#ifdef __SSE2__
+/* A bit for each place that holds the byte. */
+static inline uint64_t find_in_64_bytes(const char *at, char byte) {
+    uint64_t found = 0;
+    for (int i = 0; i < 64; i += 16) {
+        __m128i equal = _mm_cmpeq_epi8(_mm_loadu_si128((const __m128i *)(at + i)), _mm_set1_epi8(byte));
+        found |= (uint64_t)_mm_movemask_epi8(equal) << i;
+    }
+    return found;
+}
+#endif
+
 /* The fast path, for a row with a one-byte separator and no quotes or spaces to handle. */
 static inline Py_ssize_t split_plain(char separator, Text row, Text *cells, Py_ssize_t wanted, int stride) {
     const char *at = row.at, *end = at + row.size, *start = at;
@@ -41,13 +53,11 @@ static inline Py_ssize_t split_plain(char separator, Text row, Text *cells, Py_s
         start = cut + (cut < end);                                                          \
     } while (0)
 #ifdef __SSE2__
-    for (; end - at >= 64; at += 64) {
-        uint64_t found = 0;
-        for (int i = 0; i < 64; i += 16) {
-            __m128i bytes = _mm_loadu_si128((const __m128i *)(at + i));
-            found |= (uint64_t)_mm_movemask_epi8(_mm_cmpeq_epi8(bytes, _mm_set1_epi8(separator))) << i;
-        }
-        for (; found; found &= found - 1) CUT(at + __builtin_ctzll(found));
+    for (Py_ssize_t left; row.size >= 64 && (left = end - at) > 0; at += left < 64 ? left : 64) {
+        /* The last bytes are read together with some that have been seen already. */
+        uint64_t found = left < 64 ? find_in_64_bytes(end - 64, separator) >> (64 - left) : find_in_64_bytes(at, separator);
+        if (count >= wanted) count += __builtin_popcountll(found);
+        else for (; found; found &= found - 1) CUT(at + __builtin_ctzll(found));
     }
 #endif
     for (; (at = find_byte(at, end, separator)) < end; at++) CUT(at);
@@ -92,7 +102,8 @@ int32_t split_row(const CellFormat *format, Text row, Text *cells, Py_ssize_t wa
                  (format->quoting == NO_QUOTING || !memchr(row.at, '"', row.size));
     Py_ssize_t count = plain ? split_plain(*format->separator.at, row, cells, wanted, stride)
                              : split_any(format, row, cells, wanted, stride, spare);
-    for (Py_ssize_t i = format->null_count || count < 0 ? 0 : count; i < wanted; i++)
-        if (i >= count || means_null(format, cells[i * stride])) cells[i * stride] = (Text){0};
+    Py_ssize_t kept = count < 0 || (format->width && count != format->width) ? 0 : count;
+    for (Py_ssize_t i = format->null_count ? 0 : kept; i < wanted; i++)
+        if (i >= kept || means_null(format, cells[i * stride])) cells[i * stride] = (Text){0};
     return count < INT32_MAX ? (int32_t)count : INT32_MAX;
 }

@@ -31,6 +31,21 @@ static inline bool same_text(Text a, Text b) {
     return a.size == b.size && (!a.size || !memcmp(a.at, b.at, a.size));
 }
 
+#define ONE_IN_EACH_BYTE 0x0101010101010101ull
+#define HIGH_BITS 0x8080808080808080ull
+
+static inline uint64_t whole_word(const char *at) {
+    uint64_t value;
+    memcpy(&value, at, sizeof value);
+    return value;
+}
+
+static inline uint64_t half_word(const char *at) {
+    uint32_t value;
+    memcpy(&value, at, sizeof value);
+    return value;
+}
+
 /* buffer.c: aligned memory that grows. All zeros is an empty buffer.
  *
  * Once memory runs out `failed` stays set and writes are dropped, so loops need not check. */
@@ -101,6 +116,11 @@ typedef struct {
     /* The values; for text, where each starts in `bytes`. */
     const void *values;
     const char *bytes;
+    /* If set, these are the rows' texts instead. They point into the bytes that were read. */
+    const Text *texts;
+    /* If set, the text is a dictionary of `entries` values, and each row has an index into it. */
+    const int32_t *indices;
+    int64_t entries;
 } Column;
 
 typedef struct {
@@ -110,8 +130,9 @@ typedef struct {
     PyObject *capsules;
 } Table;
 
-/* Borrows a record batch's columns, or an array as one column, until `table_close`. */
-bool table_open(Table *table, PyObject *batch);
+/* Borrows a record batch's columns, or an array as one column, until `table_close`. Only a caller
+ * that reads `Column.indices` may take dictionaries. */
+bool table_open(Table *table, PyObject *batch, bool takes_dictionaries);
 void table_close(Table *table);
 
 static inline bool bit_at(const void *bits, int64_t place) {
@@ -119,6 +140,7 @@ static inline bool bit_at(const void *bits, int64_t place) {
 }
 
 static inline Text text_at(const Column *column, int64_t row) {
+    if (column->texts) return column->texts[row];
     const int32_t *start = (const int32_t *)column->values + column->first + row;
     return (Text){column->bytes + start[0], start[1] - start[0]};
 }
@@ -164,6 +186,10 @@ typedef struct {
 /* Rows are worked on this many at a time, so that their bytes stay in the cache for each column. */
 #define BLOCK_ROWS 64
 
+static inline int block_size(int64_t first, int64_t rows) {
+    return rows - first < BLOCK_ROWS ? (int)(rows - first) : BLOCK_ROWS;
+}
+
 /* Each returns false if memory ran out. Call the last two for rows in increasing order. */
 bool builder_open(Builder *builder, char type, int64_t rows);
 bool builder_set_null(Builder *builder, int64_t row);
@@ -197,6 +223,8 @@ typedef struct {
     int lines;
     /* A carriage return at its end is a line end too. */
     int is_message;
+    /* If above 0, the rows are a file's records. One with another number of cells has none. */
+    Py_ssize_t width;
     Text *nulls;
     Py_ssize_t null_count;
 } CellFormat;
@@ -223,9 +251,19 @@ typedef struct {
 Text format_int64(int64_t value, Digits *digits);
 Text format_double(double value, int decimals, Digits *digits);
 
-/* farmhash.c: TensorFlow's Fingerprint64 and FingerprintCat64. */
-uint64_t fingerprint(Text text);
-uint64_t fingerprint_cat(uint64_t first, uint64_t second);
+/* id_forms.c: how the ids of one field are written. */
+typedef struct {
+    /* The characters at which features split the text. Empty for a single id. */
+    Text separators;
+    int checks_spaces, checks_quotes;
+    /* A byte for each row, once an id may be ambiguous. */
+    Buffer forms;
+    /* A bit for each whole number from 0 to 63 that some cell holds, without a leading zero. */
+    uint64_t small_numbers;
+} IdForms;
+
+/* For `count` of the field's `rows`, from `first` on. */
+void note_id_forms(IdForms *ids, const Text *texts, int count, int64_t first, int64_t rows);
 
 /* The entry points; _core.pyi describes them. */
 PyObject *core_draw(PyObject *module, PyObject *args);
@@ -234,12 +272,12 @@ PyObject *core_bitmap_text(PyObject *module, PyObject *args);
 PyObject *core_check(PyObject *module, PyObject *args);
 PyObject *core_decode(PyObject *module, PyObject *args);
 PyObject *core_gather(PyObject *module, PyObject *args);
-PyObject *core_id_forms(PyObject *module, PyObject *args);
+PyObject *core_lay_out(PyObject *module, PyObject *args);
 PyObject *core_line_offsets(PyObject *module, PyObject *args);
 PyObject *core_longest_value(PyObject *module, PyObject *args);
 PyObject *core_read_fields(PyObject *module, PyObject *args);
 PyObject *core_read_reply(PyObject *module, PyObject *args);
-PyObject *core_encode(PyObject *module, PyObject *args);
+PyObject *core_encode_rows(PyObject *module, PyObject *args);
 PyObject *core_find_keys(PyObject *module, PyObject *args);
 PyObject *core_link_rows(PyObject *module, PyObject *args);
 PyObject *core_unlink_rows(PyObject *module, PyObject *args);

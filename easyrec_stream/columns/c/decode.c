@@ -1,5 +1,8 @@
-/* Turns raw columns, and the cells of delimited rows, into typed columns with their defaults. */
-#include "core.h"
+/* Splits, converts and encodes raw rows in one pass, a block of rows at a time.
+ *
+ * Numbers become columns. Text becomes a column only if that is asked for; otherwise it is encoded
+ * from where it was read. Nothing is rejected here: what is unusual is noted for rows/checks.py. */
+#include "parts.h"
 
 #include <math.h>
 
@@ -12,18 +15,29 @@ typedef struct {
     Py_ssize_t cell;
     /* Text, or a number's bytes. Without an address, missing values become null. */
     Text fallback;
+    char type;
+    int64_t rows;
+    /* NULL for text that is not kept as a column. */
     Builder *out;
     /* A byte for each row, once there is such a row. An unfit value is also missing. */
     Buffer missing, unfit;
     /* Applies to text fields. In a number field, every mark means NULL. */
     int null_marks;
+    int holds_ids;
+    IdForms ids;
+    /* All the bytes that its values come from, and whether some text in them may not be UTF-8. */
+    Text source;
+    bool may_be_invalid;
+    /* Its text in the current block, and the size of all its text so far. */
+    Text texts[BLOCK_ROWS];
+    size_t text_bytes;
     bool failed;
 } Field;
 
 static void note_missing(Field *field, int64_t row, bool unfit) {
-    buffer_flag(&field->missing, row, field->out->rows);
-    if (unfit) buffer_flag(&field->unfit, row, field->out->rows);
-    if (!field->fallback.at) field->failed |= !builder_set_null(field->out, row);
+    buffer_flag(&field->missing, row, field->rows);
+    if (unfit) buffer_flag(&field->unfit, row, field->rows);
+    if (!field->fallback.at && field->out) field->failed |= !builder_set_null(field->out, row);
 }
 
 /* Hive, MaxCompute and MySQL write \N. The words are NULL only in numbers: NA is also a country. */
@@ -36,16 +50,25 @@ static inline bool is_null_mark(int marks, Text text) {
     return same_text(text, (Text){"\\N", 2});
 }
 
-static void put_texts(Field *field, int64_t row, Text *texts, int count, bool suspect, size_t most) {
-    for (int i = 0; i < count; i++) {
-        if (is_null_mark(field->null_marks, texts[i])) texts[i] = (Text){0};
-        bool unfit = suspect && texts[i].at && !is_utf8(texts[i]);
+static void put_texts(Field *field, int64_t row, const Text *given, int count) {
+    Text *texts = field->texts, fallback = field->fallback.at ? field->fallback : (Text){"", 0};
+    /* Longer text is neither empty nor a mark of NULL. */
+    Py_ssize_t longest_mark = field->null_marks == ALL_MARKS ? 4 : field->null_marks == HIVE_MARK ? 2 : 0;
+    bool may_be_invalid = field->may_be_invalid;
+    size_t bytes = 0;
+    for (int i = 0; i < count; bytes += texts[i++].size) {
+        Text text = texts[i] = given[i];
+        if (text.size > longest_mark && !may_be_invalid) continue;
+        bool unfit = may_be_invalid && text.size && !is_utf8(text);
         /* A request to an export has no NULL, so empty text must take the default here as it does there. */
-        bool is_missing = !texts[i].at || (!texts[i].size && field->fallback.size);
-        if (!is_missing && !unfit) continue;
+        if (!unfit && text.at && (text.size ? !is_null_mark(field->null_marks, text) : !fallback.size)) continue;
         note_missing(field, row + i, unfit);
-        texts[i] = field->fallback;
+        texts[i] = fallback;
     }
+    field->text_bytes += bytes;
+    if (field->holds_ids) note_id_forms(&field->ids, texts, count, row, field->rows);
+    if (!field->out) return;
+    size_t most = field->column && field->column->indices ? INT32_MAX : (size_t)field->source.size;
     field->failed |= !builder_append(field->out, row, texts, count, most);
 }
 
@@ -85,45 +108,63 @@ static void put_default(Field *field, int64_t row, bool unfit) {
     note_missing(field, row, unfit);
 }
 
+/* The fast path, for up to eight digits or seven and a point, which are parsed without a branch on
+ * their number. It reads eight bytes, so it takes only text with that many before `source` ends. */
+static inline bool put_short_number(Builder *out, int64_t row, Text text, Text source) {
+    static const float powers[] = {1, 1e1f, 1e2f, 1e3f, 1e4f, 1e5f, 1e6f, 1e7f};
+    if (source.size < 9 || (uintptr_t)text.at - (uintptr_t)source.at > (size_t)source.size - 9) return false;
+    bool is_negative = *text.at == '-';
+    size_t size = (size_t)text.size - is_negative;
+    if (size - 1 >= 8) return false;
+    uint64_t digits = (whole_word(text.at + is_negative) ^ ONE_IN_EACH_BYTE * '0') << (64 - 8 * size);
+    /* The lowest bit of each byte that is no digit. There may be one, if it is the point. */
+    uint64_t point = (((digits + ONE_IN_EACH_BYTE * 0x76) | digits) & HIGH_BITS) >> 7;
+    if ((point & (point - 1)) || (digits & point * 0xff) != point * ('.' ^ '0') || (point && size == 1)) return false;
+    uint64_t before = point ? point - 1 : 0;
+    digits = (digits & before) << 8 | (digits & ~(before | point * 0xff));
+    digits = (digits * 10 + (digits >> 8)) & 0x00ff00ff00ff00ff;
+    digits = (digits * 100 + (digits >> 16)) & 0x0000ffff0000ffff;
+    int32_t whole = (int32_t)((digits * 10000 + (digits >> 32)) & 0xffffffff);
+    if (out->type != FLOAT)
+        return !point && out->type != DOUBLE && put_integer(out, row, is_negative ? -whole : whole);
+    /* Seven digits and the power of ten are exact floats, so one division rounds correctly. */
+    float value = (float)whole / powers[7 - __builtin_ctzll(point | 1ull << 56) / 8];
+    ((float *)out->values.data)[row] = is_negative ? -value : value;
+    return true;
+}
+
 static void put_numbers(Field *field, int64_t row, const Text *texts, int count) {
+    Builder out = *field->out;
+    Text source = field->source;
     for (int i = 0; i < count; i++, row++) {
-        if (texts[i].size && put_parsed(field->out, row, texts[i])) continue;
+        if (texts[i].size && (put_short_number(&out, row, texts[i], source) || put_parsed(field->out, row, texts[i])))
+            continue;
         Text bare = strip_spaces(texts[i]);
         if (bare.size && is_null_mark(ALL_MARKS, bare)) bare.size = 0;
         if (!bare.size || !put_parsed(field->out, row, bare)) put_default(field, row, bare.size);
     }
 }
 
-static void put_cells(Field *field, int64_t row, Text *texts, int count, bool suspect, size_t most) {
-    if (is_text(field->out->type)) put_texts(field, row, texts, count, suspect, most);
-    else put_numbers(field, row, texts, count);
-}
-
-static void convert_text(Field *field, int64_t rows) {
-    const Column *column = field->column;
-    Builder *out = field->out;
-    Text all = all_text(column, rows), texts[BLOCK_ROWS];
-    bool suspect = out->type == STRING && !is_ascii(all);
-    bool may_be_missing = column->valid || field->fallback.size || field->null_marks == ALL_MARKS ||
-                          (field->null_marks && all.size && memchr(all.at, '\\', all.size));
-    if (rows && is_text(out->type) && !suspect && !may_be_missing) {
-        const int32_t *starts = (const int32_t *)column->values + column->first;
-        int32_t *moved = (int32_t *)out->values.data, first = *starts;
-        for (int64_t row = 0; row <= rows; row++) moved[row] = starts[row] - first;
-        buffer_append(&out->bytes, all.at, all.size);
-        field->failed = out->bytes.failed;
-        return;
-    }
-    for (int64_t row = 0; row < rows && !field->failed; row += BLOCK_ROWS) {
-        int count = rows - row < BLOCK_ROWS ? (int)(rows - row) : BLOCK_ROWS;
-        for (int i = 0; i < count; i++) texts[i] = is_null(column, row + i) ? (Text){0} : text_at(column, row + i);
-        put_cells(field, row, texts, count, suspect, all.size);
+/* An index that is outside its dictionary gives text that no type accepts. */
+static void read_texts(const Column *column, int64_t first, int count, Text *texts) {
+    Column plain = *column;
+    if (plain.indices) plain.first = 0;
+    for (int i = 0; i < count; i++) {
+        int64_t row = column->indices ? column->indices[column->first + first + i] : first + i;
+        if (is_null(column, first + i)) texts[i] = (Text){0};
+        else if (column->indices && (row < 0 || row >= column->entries)) texts[i] = (Text){"\xff", 1};
+        else texts[i] = text_at(&plain, row);
     }
 }
 
 static void convert_numbers(Field *field, int64_t rows) {
     const Column *column = field->column;
     bool real = column->type == FLOAT || column->type == DOUBLE;
+    if (column->type == field->type && field->type != BOOL && !column->valid && rows) {
+        size_t size = field->out->values.size;
+        memcpy(field->out->values.data, (const char *)column->values + column->first * (size / rows), size);
+        return;
+    }
     for (int64_t row = 0; row < rows; row++) {
         bool null = is_null(column, row);
         if (null || !(real ? put_real(field->out, row, number_at(column, row))
@@ -132,11 +173,19 @@ static void convert_numbers(Field *field, int64_t rows) {
     }
 }
 
-/* The largest magnitude. NaN and values that are not numbers count as infinite. */
+/* The largest magnitude in a column of numbers. NaN counts as infinite. */
 static double largest(const Builder *out) {
     Column column = {.type = out->type, .values = out->values.data};
     double most = 0;
-    if (is_text(out->type) || out->type == BOOL) return INFINITY;
+    if (out->type == FLOAT) {
+        /* Without their sign, the bits of floats rise with their size, and those of NaN are highest. */
+        int32_t bits = 0;
+        for (const char *at = out->values.data; at < out->values.data + out->values.size; at += 4)
+            if ((int32_t)(half_word(at) & INT32_MAX) > bits) bits = (int32_t)(half_word(at) & INT32_MAX);
+        float size;
+        memcpy(&size, &bits, sizeof size);
+        return isnan(size) ? INFINITY : size;
+    }
     for (int64_t row = 0; row < out->rows; row++) {
         double size = fabs(out->type == INT64 ? (double)integer_at(&column, row) : number_at(&column, row));
         if (!(size <= most)) most = isnan(size) ? INFINITY : size;
@@ -144,37 +193,92 @@ static double largest(const Builder *out) {
     return most;
 }
 
-/* Fills the fields that take a cell, and `counts`. False if memory runs out. */
-static bool split_rows(const CellFormat *format, const Column *column, int64_t rows, Field *fields,
-                       Py_ssize_t field_count, int32_t *counts) {
-    Py_ssize_t wanted = 0;
-    bool raw = true;
-    for (Field *field = fields; field < fields + field_count; field++) {
-        if (!field->column && field->cell >= wanted) wanted = field->cell + 1;
-        raw &= field->column || field->out->type == BINARY;
+/* The cells of one row lie this far apart. With BLOCK_ROWS, they would compete for a few cache sets. */
+#define CELL_STRIDE (BLOCK_ROWS + 4)
+
+typedef struct {
+    Table table;
+    Field *fields;
+    Py_ssize_t field_count;
+    /* With delimited rows: their format, the current block's cells, and each row's number of cells. */
+    CellFormat format;
+    Py_ssize_t cell_count;
+    Text *cells;
+    Buffer unquoted, counts;
+    /* The rows must be checked as a whole for invalid UTF-8. */
+    bool may_be_invalid;
+    /* If the rows are encoded, each field's values in the current block. */
+    Column *block;
+    RowEncoder encoder;
+} Decoding;
+
+static bool split_block(Decoding *work, int64_t first, int count) {
+    const Column *column = work->table.columns;
+    const CellFormat *format = &work->format;
+    Text last = text_at(column, first + count - 1);
+    size_t size = last.at + last.size - text_at(column, first).at;
+    if (format->quoting != NO_QUOTING && !buffer_reserve(&work->unquoted, size)) return false;
+    char *spare = work->unquoted.data;
+    for (int i = 0; i < count; i++) {
+        Text row = is_null(column, first + i) ? (Text){"", 0} : text_at(column, first + i);
+        bool is_valid = !work->may_be_invalid || is_utf8(row);
+        int32_t found =
+            split_row(format, is_valid ? row : (Text){"", 0}, work->cells + i, work->cell_count, CELL_STRIDE, &spare);
+        ((int32_t *)work->counts.data)[first + i] = is_valid ? found : NOT_UTF8;
     }
-    Text all = all_text(column, rows), *cells = malloc(wanted * BLOCK_ROWS * sizeof(Text) + 1);
-    Buffer unquoted = {0};
-    bool ok = cells, suspect = !raw && !is_ascii(all);
-    for (int64_t first = 0; ok && first < rows; first += BLOCK_ROWS) {
-        int count = rows - first < BLOCK_ROWS ? (int)(rows - first) : BLOCK_ROWS;
-        size_t size = text_at(column, first + count - 1).at - text_at(column, first).at;
-        size += text_at(column, first + count - 1).size;
-        if (!(ok = format->quoting == NO_QUOTING || buffer_reserve(&unquoted, size))) break;
-        char *spare = unquoted.data;
-        for (int i = 0; i < count; i++) {
-            Text row = is_null(column, first + i) ? (Text){"", 0} : text_at(column, first + i);
-            bool sound = !suspect || is_utf8(row);
-            int32_t found = split_row(format, sound ? row : (Text){"", 0}, cells + i, wanted, BLOCK_ROWS, &spare);
-            counts[first + i] = sound ? found : NOT_UTF8;
-        }
-        for (Field *field = fields; field < fields + field_count; field++)
-            if (!field->column && !field->failed)
-                put_cells(field, first, cells + field->cell * BLOCK_ROWS, count, false, all.size);
+    return true;
+}
+
+static bool decode_block(Decoding *work, int64_t first, int count) {
+    if (work->cells && !split_block(work, first, count)) return false;
+    for (Py_ssize_t i = 0; i < work->field_count; i++) {
+        Field *field = &work->fields[i];
+        if (work->block) work->block[i].first = first;
+        if (field->column && !is_text(field->column->type)) continue;
+        const Text *texts = field->column ? field->texts : work->cells + field->cell * CELL_STRIDE;
+        if (field->column) read_texts(field->column, first, count, field->texts);
+        (is_text(field->type) ? put_texts : put_numbers)(field, first, texts, count);
+        if (field->failed) return false;
     }
-    buffer_free(&unquoted);
-    free(cells);
-    return ok;
+    return !work->block || encode_block(&work->encoder, first, count);
+}
+
+static void prepare_field(Decoding *work, Field *field, bool are_rows_ascii) {
+    const Column *column = field->column;
+    if (column && !is_text(column->type)) {
+        convert_numbers(field, field->rows);
+    } else if (column && column->indices) {
+        Column entries = {.values = column->values, .bytes = column->bytes};
+        field->source = all_text(&entries, column->entries);
+        field->may_be_invalid = field->type == STRING && !is_ascii(field->source);
+        for (int64_t row = 0; field->type == STRING && row < field->rows; row++)
+            field->may_be_invalid |= (uint32_t)column->indices[column->first + row] >= column->entries;
+    } else if (column) {
+        field->source = all_text(column, field->rows);
+        field->may_be_invalid = field->type == STRING && !is_ascii(field->source);
+    } else {
+        field->source = all_text(work->table.columns, field->rows);
+        /* In a file, an invalid cell counts against its own field, and one that is not read is harmless. */
+        if (work->format.width) field->may_be_invalid = field->type == STRING && !are_rows_ascii;
+        else work->may_be_invalid |= field->type != BINARY && !are_rows_ascii;
+    }
+}
+
+/* False if memory runs out. */
+static bool decode_rows(Decoding *work, double *largest_numbers) {
+    int64_t rows = work->table.rows;
+    Field *end = work->fields + work->field_count;
+    bool reads_text = false;
+    for (Field *field = work->fields; field < end; field++) reads_text |= !field->column && field->type != BINARY;
+    bool are_rows_ascii = !reads_text || is_ascii(all_text(work->table.columns, rows));
+    for (Field *field = work->fields; field < end; field++) prepare_field(work, field, are_rows_ascii);
+    for (int64_t first = 0; first < rows; first += BLOCK_ROWS)
+        if (!decode_block(work, first, block_size(first, rows))) return false;
+    for (Field *field = work->fields; field < end; field++) {
+        if (field->failed) return false;
+        *largest_numbers++ = is_text(field->type) || field->type == BOOL ? INFINITY : largest(field->out);
+    }
+    return true;
 }
 
 static bool fail(const char *why) {
@@ -182,30 +286,35 @@ static bool fail(const char *why) {
     return false;
 }
 
-/* The texts stay in `given`, which is immutable. */
-static bool read_field(PyObject *given, const Table *table, bool has_cells, Field *field, Builder *out) {
-    int type, is_cell;
-    if (!PyArg_ParseTuple(given, "Cnpz#i", &type, &field->cell, &is_cell, &field->fallback.at,
-                          &field->fallback.size, &field->null_marks))
+/* The texts stay in `given`, which is immutable. `*builders` is moved on if the field takes one. */
+static bool read_field(PyObject *given, Decoding *work, bool has_cells, Field *field, Builder **builders) {
+    const Table *table = &work->table;
+    IdForms *ids = &field->ids;
+    int type, is_cell, is_kept;
+    if (!PyArg_ParseTuple(given, "Cnpz#ipz#pp", &type, &field->cell, &is_cell, &field->fallback.at,
+                          &field->fallback.size, &field->null_marks, &is_kept, &ids->separators.at,
+                          &ids->separators.size, &ids->checks_spaces, &ids->checks_quotes))
         return false;
     if (!type || type > 127 || !strchr("uzilfgb", type)) return fail("A field has an unknown type.");
     if (field->cell < 0 || (is_cell ? !has_cells || field->cell > 1 << 20 : field->cell >= table->width))
         return fail("A field has no source.");
     field->column = is_cell ? NULL : &table->columns[field->cell];
-    if (is_text((char)type) ? !is_cell && !is_text(field->column->type)
-                            : field->fallback.at && field->fallback.size != 8)
+    field->type = (char)type, field->rows = table->rows, field->holds_ids = ids->separators.at != NULL;
+    if (is_text(field->type) ? !is_cell && !is_text(field->column->type)
+                             : !is_kept || (field->fallback.at && field->fallback.size != 8))
         return fail("A field's source or default does not suit its type.");
-    field->out = out;
-    return builder_open(out, (char)type, table->rows) || PyErr_NoMemory();
+    if (is_cell && field->cell >= work->cell_count) work->cell_count = field->cell + 1;
+    if (is_kept) field->out = (*builders)++;
+    return !is_kept || builder_open(field->out, field->type, table->rows) || PyErr_NoMemory();
 }
 
 static bool read_format(PyObject *given, const Table *table, CellFormat *format) {
     PyObject *nulls;
-    if (!PyArg_ParseTuple(given, "y#ippO!p", &format->separator.at, &format->separator.size,
+    if (!PyArg_ParseTuple(given, "y#ippO!pn", &format->separator.at, &format->separator.size,
                           &format->quoting, &format->spaced, &format->lines, &PyTuple_Type, &nulls,
-                          &format->is_message))
+                          &format->is_message, &format->width))
         return false;
-    if (!format->separator.size || !table->width || !is_text(table->columns->type))
+    if (!format->separator.size || !table->width || !is_text(table->columns->type) || table->columns->indices)
         return fail("Delimited rows need a separator, and text.");
     format->null_count = PyTuple_Size(nulls);
     if (!(format->nulls = malloc(format->null_count * sizeof(Text) + 1))) return PyErr_NoMemory();
@@ -216,52 +325,87 @@ static bool read_format(PyObject *given, const Table *table, CellFormat *format)
     return true;
 }
 
+static bool open_encoder(PyObject *parts, Decoding *work) {
+    if (!PyTuple_Check(parts)) return fail("The parts must be a tuple.");
+    if (!(work->block = calloc(work->field_count + 1, sizeof(Column)))) return PyErr_NoMemory();
+    for (Py_ssize_t i = 0; i < work->field_count; i++) {
+        const Field *field = &work->fields[i];
+        work->block[i].type = field->type;
+        if (is_text(field->type)) work->block[i].texts = field->texts;
+        else work->block[i].values = field->out->values.data;
+    }
+    return encoder_open(&work->encoder, parts, work->block, work->field_count, work->table.rows);
+}
+
+/* The dicts of missing rows, unfit rows, id forms and small numbers, and the bytes of all text. */
+static PyObject *notes_to_python(Decoding *work) {
+    size_t text_bytes = 0;
+    for (Py_ssize_t i = 0; i < work->field_count; i++) text_bytes += work->fields[i].text_bytes;
+    PyObject *notes = Py_BuildValue("({}{}{}{}n)", (Py_ssize_t)text_bytes);
+    for (Py_ssize_t i = 0; notes && i < work->field_count; i++) {
+        Field *field = &work->fields[i];
+        Buffer numbers = {0};
+        if (field->ids.small_numbers) PUSH(&numbers, uint64_t, field->ids.small_numbers);
+        Buffer *noted[] = {&field->missing, &field->unfit, &field->ids.forms, &numbers};
+        for (int kind = 0; notes && kind < 4; kind++)
+            if (!flags_to_python(noted[kind], PyTuple_GetItem(notes, kind), i)) Py_CLEAR(notes);
+        buffer_free(&numbers);
+    }
+    return notes;
+}
+
+static void free_decoding(Decoding *work) {
+    for (Py_ssize_t i = 0; work->fields && i < work->field_count; i++) {
+        buffer_free(&work->fields[i].missing);
+        buffer_free(&work->fields[i].unfit);
+        buffer_free(&work->fields[i].ids.forms);
+    }
+    free(work->fields);
+    free(work->format.nulls);
+    free(work->cells);
+    free(work->block);
+    buffer_free(&work->unquoted);
+    buffer_free(&work->counts);
+    encoder_close(&work->encoder);
+    table_close(&work->table);
+}
+
 PyObject *core_decode(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *batch, *given, *given_format, *schema, *result = NULL;
-    Table table;
-    if (!PyArg_ParseTuple(args, "OO!OO", &batch, &PyTuple_Type, &given, &given_format, &schema) ||
-        !table_open(&table, batch))
+    PyObject *batch, *fields, *format, *schema, *parts, *result = NULL;
+    Decoding work = {0};
+    if (!PyArg_ParseTuple(args, "OO!OOO", &batch, &PyTuple_Type, &fields, &format, &schema, &parts) ||
+        !table_open(&work.table, batch, true))
         return NULL;
-    Py_ssize_t count = PyTuple_Size(given);
-    bool has_cells = given_format != Py_None;
-    CellFormat format = {0};
-    Buffer counts = {0}, sizes = {0};
-    Field *fields = calloc(count + 1, sizeof(Field));
-    Builder *builders = calloc(count + 1, sizeof(Builder));
-    PyObject *missing = PyDict_New(), *unfit = PyDict_New();
-    bool ok = (fields && builders && missing && unfit && buffer_extend(&sizes, count * sizeof(double)) &&
-               buffer_extend(&counts, has_cells * table.rows * 4)) || PyErr_NoMemory();
-    ok = ok && (!has_cells || read_format(given_format, &table, &format));
+    Py_ssize_t count = work.field_count = PyTuple_Size(fields);
+    bool has_cells = format != Py_None;
+    Buffer largest_numbers = {0};
+    Builder *builders = calloc(count + 1, sizeof(Builder)), *unused = builders;
+    work.fields = calloc(count + 1, sizeof(Field));
+    bool ok = (work.fields && builders && buffer_extend(&largest_numbers, count * sizeof(double)) &&
+               buffer_extend(&work.counts, has_cells * work.table.rows * 4)) || PyErr_NoMemory();
+    ok = ok && (!has_cells || read_format(format, &work.table, &work.format));
     for (Py_ssize_t i = 0; ok && i < count; i++)
-        ok = read_field(PyTuple_GetItem(given, i), &table, has_cells, &fields[i], &builders[i]);
+        ok = read_field(PyTuple_GetItem(fields, i), &work, has_cells, &work.fields[i], &unused);
+    ok = ok && (!has_cells || (work.cells = malloc((work.cell_count + 1) * CELL_STRIDE * sizeof(Text))) || PyErr_NoMemory());
+    ok = ok && (parts == Py_None || open_encoder(parts, &work));
     if (ok) {
         Py_BEGIN_ALLOW_THREADS
-        if (has_cells) ok = split_rows(&format, table.columns, table.rows, fields, count, (int32_t *)counts.data);
-        for (Py_ssize_t i = 0; ok && i < count; i++) {
-            const Column *column = fields[i].column;
-            if (column) (is_text(column->type) ? convert_text : convert_numbers)(&fields[i], table.rows);
-            if ((ok = !fields[i].failed)) ((double *)sizes.data)[i] = largest(&builders[i]);
-        }
+        ok = decode_rows(&work, (double *)largest_numbers.data);
         Py_END_ALLOW_THREADS
         if (!ok) PyErr_NoMemory();
     }
-    for (Py_ssize_t i = 0; ok && i < count; i++)
-        ok = flags_to_python(&fields[i].missing, missing, i) && flags_to_python(&fields[i].unfit, unfit, i);
-    PyObject *columns = ok ? builders_to_python(builders, count, table.rows, schema) : NULL;
-    if (columns)
-        result = Py_BuildValue("NNOON", columns, buffer_to_python(&counts), missing, unfit, buffer_to_python(&sizes));
-    for (Py_ssize_t i = 0; fields && i < count; i++) {
-        buffer_free(&fields[i].missing);
-        buffer_free(&fields[i].unfit);
-    }
+    PyObject *columns = ok ? builders_to_python(builders, unused - builders, work.table.rows, schema) : NULL;
+    PyObject *notes = columns ? notes_to_python(&work) : NULL;
+    PyObject *encoded = !notes ? NULL : work.block ? encoder_result(&work.encoder) : Py_NewRef(Py_None);
+    if (encoded)
+        result = Py_BuildValue("ONNOO", columns, buffer_to_python(&work.counts), buffer_to_python(&largest_numbers),
+                               notes, encoded);
+    Py_XDECREF(columns);
+    Py_XDECREF(notes);
+    Py_XDECREF(encoded);
     builders_free(builders, count);
     free(builders);
-    free(fields);
-    free(format.nulls);
-    buffer_free(&counts);
-    buffer_free(&sizes);
-    Py_XDECREF(missing);
-    Py_XDECREF(unfit);
-    table_close(&table);
+    buffer_free(&largest_numbers);
+    free_decoding(&work);
     return result;
 }

@@ -1,50 +1,10 @@
-/* Turns columns into embedding rows and numbers, exactly as the ops in tf/features do.
+/* Turns one row's cells into embedding rows and numbers, exactly as the ops in tf/features do.
  * features/parts.py reads the config, and gives each output as a `Part`. The same code, with its
  * output thrown away, finds the rows that those ops would fail on. */
+#include "parts.h"
 #include "split.h"
 
 #include <math.h>
-
-/* These follow the enums of features/parts.py. */
-enum { ID, TAGS, SEQUENCE, LOOKUP, CROSS, JOIN, NUMBERS, BUCKETS, NUMBER_STEPS, BUCKET_STEPS, KINDS };
-enum { HASH, VOCABULARY, INTEGER };
-enum { SUM, MEAN, MAX, MIN };
-enum { IDENTITY, ABS, EXP, EXPM1, LOG, LOG1P, RECIPROCAL, RSQRT, SQRT, SQUARE };
-enum { OFFSETS, VALUES, STEPS, FLOATS, COUNT, SPAN_SIZE };
-
-typedef struct {
-    const Column *column;
-    Text separator;
-    /* A cross's current piece of this input, and the cell that it came from. */
-    Text cell, rest, piece;
-    Digits digits;
-} Input;
-
-typedef struct {
-    int kind, id_source, precision, pooler, function;
-    Py_ssize_t input_count;
-    Input *inputs;
-    /* Splits a piece further, or joins the pieces of a cross. */
-    Text inner;
-    long long size, width, limit;
-    /* The most times that `size` fits into 64 bits. */
-    uint64_t reciprocal;
-    /* int64 each: the words' hashes in rising order, and their embedding rows. */
-    Text word_hashes, word_rows;
-    Text boundaries;
-    float low, span;
-} Part;
-
-typedef struct {
-    Buffer integers, floats, steps, scratch;
-    /* The ids of the current part. */
-    int64_t count;
-    /* When checking, nothing is hashed or truncated, and NaN or infinity sets `not_finite`. */
-    bool checking, not_finite;
-    /* When checking, the row's ids other than -1 and empty words, and those of them that are lost:
-     * out of range, unknown to the vocabulary, or past the limit of a lookup whose ids are hashed. */
-    int32_t row_ids, row_beyond;
-} Output;
 
 /* TensorFlow 2.15 cannot parse a number that is longer than this. */
 #define LONGEST_NUMBER 31
@@ -81,16 +41,7 @@ static inline bool to_integer(Text text, int64_t *value) {
 
 /* Ids. */
 
-static inline void push_id(Output *out, int64_t id) {
-    PUSH(&out->integers, int64_t, id);
-    out->count++;
-}
-
-/* `hash % size` without a division, which on some processors takes longer than the hash. */
-static inline int64_t bucket_of(const Part *part, uint64_t hash) {
-    uint64_t size = part->size, rest = hash - size * (uint64_t)((__uint128_t)hash * part->reciprocal >> 64);
-    return (int64_t)(rest < size ? rest : rest - size);
-}
+static inline void push_id(Output *out, int64_t id) { PUSH(&out->integers, int64_t, id); }
 
 static int64_t word_row(const Part *part, Text word, int64_t unknown) {
     int64_t wanted = (int64_t)(fingerprint(word) % INT64_MAX), hash, row = unknown;
@@ -359,7 +310,9 @@ static bool encode_number_steps(const Part *part, int64_t row, Output *out) {
     return true;
 }
 
-static inline bool encode_row(const Part *part, int64_t row, Output *out) {
+bool encode_row(const Part *part, int64_t row, Output *out) {
+    out->integers.size = out->floats.size = out->steps.size = out->scratch.size = 0;
+    out->row_ids = out->row_beyond = out->not_finite = 0;
     switch (part->kind) {
     case ID: return encode_id(part, row, out);
     case TAGS: return encode_tags(part, row, out);
@@ -373,134 +326,7 @@ static inline bool encode_row(const Part *part, int64_t row, Output *out) {
     }
 }
 
-/* The commonest parts cannot be malformed, and get loops of their own. */
-
-static void encode_hashed_ids(const Part *part, int64_t rows, Output *out, int64_t first_offset) {
-    if (!buffer_reserve(&out->integers, rows * 8)) return;
-    const Column column = *part->inputs->column;
-    int64_t *ends = (int64_t *)out->integers.data + first_offset + 1, count = 0;
-    int64_t *ids = (int64_t *)(out->integers.data + out->integers.size);
-    for (int64_t row = 0; row < rows; row++) {
-        Text word = text_at(&column, row);
-        ids[count] = bucket_of(part, fingerprint(word));
-        ends[row] = count += word.size > 0;
-    }
-    out->integers.size += 8 * (out->count = count);
-}
-
-/* A sequence of hashed ids, one for each step, with a separator of one byte. */
-static void encode_hashed_steps(const Part *part, int64_t rows, Output *out, int64_t first_offset) {
-    const char separator = *part->inputs->separator.at;
-    for (int64_t row = 0; row < rows; row++) {
-        Text cell = text_at(part->inputs->column, row);
-        int64_t count = 0, most = cell.size < part->limit ? cell.size + 1 : part->limit;
-        if (!buffer_reserve(&out->integers, most * 8) || !buffer_reserve(&out->steps, most * 8)) return;
-        int64_t *ids = (int64_t *)(out->integers.data + out->integers.size);
-        int64_t *steps = (int64_t *)(out->steps.data + out->steps.size);
-        for (const char *at = cell.at, *end = at + cell.size; count < most; at++) {
-            const char *start = at;
-            at = find_byte(at, end, separator);
-            ids[count] = bucket_of(part, fingerprint((Text){start, at - start}));
-            steps[count] = count;
-            count++;
-            if (at == end) break;
-        }
-        out->integers.size += 8 * count, out->steps.size += 8 * count;
-        ((int64_t *)out->integers.data)[first_offset + row + 1] = out->count += count;
-    }
-}
-
-static void encode_scaled_numbers(const Part *part, int64_t rows, Output *out) {
-    const Column column = *part->inputs->column;
-    float *numbers = buffer_extend(&out->floats, rows * sizeof(float)), low = part->low, span = part->span;
-    for (int64_t row = 0; numbers && row < rows; row++) numbers[row] = ((float)number_at(&column, row) - low) / span;
-}
-
-/* Returns the first malformed row, or -1. */
-static int64_t encode_part(const Part *part, int64_t rows, Output *out, int64_t *span) {
-    bool has_ids = part->kind != NUMBERS && part->kind != NUMBER_STEPS;
-    for (Py_ssize_t i = 0; i < part->input_count; i++) {
-        const Column *column = part->inputs[i].column;
-        for (int64_t row = 0; column->valid && row < rows; row++)
-            if (!bit_at(column->valid, column->first + row)) return row;
-    }
-    span[OFFSETS] = out->integers.size / 8;
-    if (has_ids && !buffer_zeros(&out->integers, (rows + 1) * 8)) return -1;
-    buffer_align(&out->integers);
-    span[VALUES] = out->integers.size / 8;
-    span[FLOATS] = out->floats.size / 4;
-    out->count = out->steps.size = out->scratch.size = 0;
-    char type = part->inputs->column->type;
-    bool one_number = part->input_count == 1 && part->width == 1 && !is_text(type) && type != INT64;
-    if (part->kind == ID && part->id_source == HASH && is_text(type)) {
-        encode_hashed_ids(part, rows, out, span[OFFSETS]);
-    } else if (part->kind == SEQUENCE && part->id_source == HASH && is_text(type) && !part->inner.size &&
-               part->inputs->separator.size == 1) {
-        encode_hashed_steps(part, rows, out, span[OFFSETS]);
-    } else if (part->kind == NUMBERS && one_number && part->function == IDENTITY) {
-        encode_scaled_numbers(part, rows, out);
-    } else {
-        for (int64_t row = 0; row < rows; row++) {
-            if (!encode_row(part, row, out)) return row;
-            if (has_ids) ((int64_t *)out->integers.data)[span[OFFSETS] + row + 1] = out->count;
-        }
-    }
-    span[COUNT] = has_ids ? out->count : (int64_t)out->floats.size / 4 - span[FLOATS];
-    buffer_align(&out->floats);
-    buffer_align(&out->integers);
-    span[STEPS] = out->integers.size / 8;
-    buffer_append(&out->integers, out->steps.data, out->steps.size);
-    buffer_align(&out->integers);
-    return -1;
-}
-
-/* The texts stay in `given`, which is immutable. */
-static bool read_part(PyObject *given, const Table *table, Part *part) {
-    PyObject *inputs;
-    if (!PyArg_ParseTuple(given, "iO!y#LLLiy#y#iiy#ffi", &part->kind, &PyTuple_Type, &inputs,
-                          &part->inner.at, &part->inner.size, &part->size, &part->width, &part->limit,
-                          &part->id_source, &part->word_hashes.at, &part->word_hashes.size,
-                          &part->word_rows.at, &part->word_rows.size, &part->precision, &part->pooler,
-                          &part->boundaries.at, &part->boundaries.size, &part->low, &part->span,
-                          &part->function))
-        return false;
-    part->input_count = PyTuple_Size(inputs);
-    if (!(part->inputs = malloc(part->input_count * sizeof(Input) + 1))) return PyErr_NoMemory();
-    bool sound = part->input_count && part->kind >= 0 && part->kind < KINDS && part->size > 0 &&
-                 part->width > 0 && part->width <= INT32_MAX && part->limit > 0 &&
-                 (part->kind != NUMBER_STEPS || part->limit <= INT32_MAX / part->width) &&
-                 part->word_hashes.size == part->word_rows.size;
-    for (Py_ssize_t i = 0; sound && i < part->input_count; i++) {
-        Input *input = &part->inputs[i];
-        Py_ssize_t place;
-        if (!PyArg_ParseTuple(PyTuple_GetItem(inputs, i), "ny#", &place, &input->separator.at,
-                              &input->separator.size))
-            return false;
-        sound = place >= 0 && place < table->width;
-        if (sound) input->column = &table->columns[place];
-    }
-    if (sound) part->reciprocal = UINT64_MAX / (uint64_t)part->size;
-    else PyErr_SetString(PyExc_ValueError, "A part's settings are out of range.");
-    return sound;
-}
-
-static void free_parts(Part *parts) {
-    for (Part *part = parts; part && part->inputs; part++) free(part->inputs);
-    free(parts);
-}
-
-/* The parts, which `free_parts` frees; or NULL. */
-static Part *read_parts(PyObject *given, const Table *table) {
-    Py_ssize_t count = PyTuple_Size(given);
-    Part *parts = calloc(count + 1, sizeof(Part));
-    bool ok = parts || PyErr_NoMemory();
-    for (Py_ssize_t i = 0; ok && i < count; i++) ok = read_part(PyTuple_GetItem(given, i), table, &parts[i]);
-    if (!ok) free_parts(parts);
-    return ok ? parts : NULL;
-}
-
-/* Says whether memory ran out. */
-static bool free_output(Output *out) {
+bool free_output(Output *out) {
     Buffer *buffers[] = {&out->integers, &out->floats, &out->steps, &out->scratch};
     bool failed = false;
     for (size_t i = 0; i < sizeof buffers / sizeof *buffers; i++) {
@@ -510,47 +336,11 @@ static bool free_output(Output *out) {
     return failed;
 }
 
-PyObject *core_encode(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *given, *batch, *result = NULL;
-    Py_ssize_t integer_bytes, float_bytes, done = 0;
-    Table table;
-    if (!PyArg_ParseTuple(args, "O!Onn", &PyTuple_Type, &given, &batch, &integer_bytes, &float_bytes) ||
-        !table_open(&table, batch))
-        return NULL;
-    Py_ssize_t count = PyTuple_Size(given);
-    Output out = {0};
-    Buffer spans = {0};
-    int64_t bad_row = -1, *span = buffer_zeros(&spans, count * SPAN_SIZE * sizeof(int64_t));
-    Part *parts = span ? read_parts(given, &table) : (Part *)PyErr_NoMemory();
-    if (parts) {
-        Py_BEGIN_ALLOW_THREADS
-        buffer_reserve(&out.integers, integer_bytes);
-        buffer_reserve(&out.floats, float_bytes);
-        for (; done < count; done++, span += SPAN_SIZE)
-            if ((bad_row = encode_part(&parts[done], table.rows, &out, span)) >= 0) break;
-        Py_END_ALLOW_THREADS
-        if (out.integers.failed || out.floats.failed || out.steps.failed || out.scratch.failed)
-            PyErr_NoMemory();
-        else if (bad_row >= 0)
-            result = Py_BuildValue("O(nL)", Py_None, done, (long long)bad_row);
-        else
-            result = Py_BuildValue("(NNN)O", buffer_to_python(&out.integers), buffer_to_python(&out.floats),
-                                   buffer_to_python(&spans), Py_None);
-    }
-    free_parts(parts);
-    free_output(&out);
-    buffer_free(&spans);
-    table_close(&table);
-    return result;
-}
-
 /* `counts` gets each row's `row_ids` and `row_beyond`, if the part can lose ids. */
 static void check_part(const Part *part, int64_t rows, Output *out, Buffer *flags, Buffer *counts) {
     bool can_lose = part->id_source != HASH || part->kind == LOOKUP;
     int32_t *pair = can_lose ? buffer_extend(counts, rows * 2 * sizeof(int32_t)) : NULL;
     for (int64_t row = 0; row < rows; row++) {
-        out->integers.size = out->floats.size = out->steps.size = out->scratch.size = out->not_finite = 0;
-        out->row_ids = out->row_beyond = 0;
         if (!encode_row(part, row, out) || out->not_finite) buffer_flag(flags, row, rows);
         if (pair) {
             *pair++ = out->row_ids;
@@ -562,16 +352,18 @@ static void check_part(const Part *part, int64_t rows, Output *out, Buffer *flag
 PyObject *core_check(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *given, *batch;
     Table table;
-    if (!PyArg_ParseTuple(args, "O!O", &PyTuple_Type, &given, &batch) || !table_open(&table, batch)) return NULL;
+    if (!PyArg_ParseTuple(args, "O!O", &PyTuple_Type, &given, &batch) || !table_open(&table, batch, false))
+        return NULL;
     Py_ssize_t count = PyTuple_Size(given);
     Output out = {.checking = true};
     /* Each part's flags, and then each part's counts. */
     Buffer *found = calloc(2 * count + 1, sizeof(Buffer));
-    Part *parts = found ? read_parts(given, &table) : (Part *)PyErr_NoMemory();
+    Part *parts = found ? read_parts(given, table.columns, table.width) : (Part *)PyErr_NoMemory();
     PyObject *result = parts ? Py_BuildValue("({}{})") : NULL;
     if (result) {
         Py_BEGIN_ALLOW_THREADS
-        for (Py_ssize_t i = 0; i < count; i++) check_part(&parts[i], table.rows, &out, &found[i], &found[count + i]);
+        for (Py_ssize_t i = 0; i < count; i++)
+            if (parts[i].input_count) check_part(&parts[i], table.rows, &out, &found[i], &found[count + i]);
         Py_END_ALLOW_THREADS
     }
     if (free_output(&out)) {
@@ -583,7 +375,7 @@ PyObject *core_check(PyObject *Py_UNUSED(module), PyObject *args) {
         buffer_free(&found[i]);
     }
     free(found);
-    free_parts(parts);
+    free(parts);
     table_close(&table);
     return result;
 }

@@ -16,7 +16,7 @@ typedef struct {
 static bool gather_text(const Source *sources, const Place *places, size_t most, Builder *out) {
     Text texts[BLOCK_ROWS];
     for (int64_t row = 0; row < out->rows; row += BLOCK_ROWS) {
-        int count = out->rows - row < BLOCK_ROWS ? (int)(out->rows - row) : BLOCK_ROWS;
+        int count = block_size(row, out->rows);
         for (int i = 0; i < count; i++) {
             const Source *source = &sources[places[row + i].batch];
             const int32_t *start = (const int32_t *)source->values + source->first + places[row + i].row;
@@ -87,7 +87,7 @@ PyObject *core_gather(PyObject *Py_UNUSED(module), PyObject *args) {
     Table *tables = calloc(count + 1, sizeof(Table));
     bool ok = tables || PyErr_NoMemory(), sound = true;
     for (Py_ssize_t i = 0; ok && i < count; total += tables[i++].rows)
-        ok = table_open(&tables[i], PyTuple_GetItem(batches, i));
+        ok = table_open(&tables[i], PyTuple_GetItem(batches, i), false);
     if (ok && (sound = are_alike(tables, count))) width = tables->width;
     Builder *builders = calloc(width + 1, sizeof(Builder));
     Source *sources = malloc(count * sizeof(Source) + 1);

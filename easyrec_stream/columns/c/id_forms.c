@@ -4,14 +4,30 @@
 /* These follow `Form` there. A list has the last of its items' forms in this order. */
 enum { EMPTY, WHOLE, WORD, POINT_ZERO, FRACTION, EXPONENT, SPACED, QUOTED, BRACKETED };
 
-typedef struct {
-    Py_ssize_t place;
-    /* The characters at which features split the text. Empty for a single id. */
-    Text separators;
-    int checks_spaces, checks_quotes;
-} IdColumn;
-
 static inline bool has_byte(Text text, char byte) { return memchr(text.at, byte, text.size); }
+
+/* Nonzero if one of the word's bytes is this one. */
+static inline uint64_t byte_in_word(uint64_t word, char byte) {
+    word ^= ONE_IN_EACH_BYTE * (uint8_t)byte;
+    return (word - ONE_IN_EACH_BYTE) & ~word & HIGH_BITS;
+}
+
+/* For text that is not empty. Ids are so short that calling memchr would cost more. */
+static inline bool has_either_byte(Text text, char one, char other) {
+    const char *at = text.at, *end = at + text.size;
+    uint64_t word;
+    if (text.size > 16) return has_byte(text, one) || has_byte(text, other);
+    if (text.size >= 8) {
+        word = whole_word(at);
+        if (text.size > 8 && (byte_in_word(word, one) | byte_in_word(word, other))) return true;
+        word = whole_word(end - 8);
+    } else if (text.size >= 4) {
+        word = half_word(at) << 32 | half_word(end - 4);
+    } else {
+        word = (uint64_t)(uint8_t)at[0] << 16 | (uint8_t)at[text.size / 2] << 8 | (uint8_t)end[-1];
+    }
+    return byte_in_word(word, one) | byte_in_word(word, other);
+}
 
 static inline const char *skip_digits(const char *at, const char *end) {
     while (at < end && (unsigned char)(*at - '0') < 10) at++;
@@ -39,7 +55,7 @@ static int number_form(Text text) {
     return end == point + 1 ? POINT_ZERO : FRACTION;
 }
 
-static int id_form(const IdColumn *ids, Text id) {
+static int id_form(const IdForms *ids, Text id) {
     if (!id.size) return EMPTY;
     char first = id.at[0], last = id.at[id.size - 1];
     /* As in `1, u1`. A space at the end is no sign of a dialect, and real titles have them. */
@@ -49,7 +65,7 @@ static int id_form(const IdColumn *ids, Text id) {
 }
 
 /* Whether it is a list as Python, JSON, Spark or PostgreSQL print one. A tag like [HD] is not. */
-static bool is_printed_list(const IdColumn *ids, Text text) {
+static bool is_printed_list(const IdForms *ids, Text text) {
     if (text.size < 2) return false;
     char first = text.at[0], last = text.at[text.size - 1];
     if (!((first == '[' && last == ']') || (first == '{' && last == '}'))) return false;
@@ -59,7 +75,7 @@ static bool is_printed_list(const IdColumn *ids, Text text) {
     return text.size == 2 || has_byte(text, ',') || has_byte((Text){"0123456789-'\" ", 14}, text.at[1]);
 }
 
-static int cell_form(const IdColumn *ids, Text text) {
+static int cell_form(const IdForms *ids, Text text) {
     if (!ids->separators.size) return id_form(ids, text);
     if (is_printed_list(ids, text)) return BRACKETED;
     if (id_form(ids, text) == QUOTED) return QUOTED;
@@ -71,60 +87,28 @@ static int cell_form(const IdColumn *ids, Text text) {
     return form;
 }
 
-/* A few quick passes over a column's bytes spare most columns a look at each cell. */
-static bool needs_a_look(const IdColumn *ids, Text all) {
-    return has_byte(all, '.') || has_byte(all, '+') || (ids->checks_spaces && has_byte(all, ' ')) ||
-           (ids->checks_quotes && has_byte(all, '"')) ||
-           (ids->separators.size && (has_byte(all, '[') || has_byte(all, '{')));
-}
-
-/* A bit for each whole number from 0 to 63 that some cell holds, without a leading zero. */
-static uint64_t small_numbers(const Column *column, int64_t rows) {
-    uint64_t found = 0;
-    for (int64_t row = 0; row < rows; row++) {
-        Text text = text_at(column, row);
-        if (text.size < 1 || text.size > 2) continue;
-        unsigned first = (unsigned char)text.at[0] - '0', last = (unsigned char)text.at[text.size - 1] - '0';
-        unsigned number = text.size == 2 ? 10 * first + last : last;
-        if (first < 10 && last < 10 && number < 64 && (first || text.size == 1)) found |= 1ull << number;
+/* Most cells have none of these bytes, which is far quicker to see than their form. */
+static bool needs_a_look(const IdForms *ids, const Text *texts, int count) {
+    bool is_mark[256] = {['.'] = true, ['+'] = true, [' '] = ids->checks_spaces, ['"'] = ids->checks_quotes,
+                         ['['] = ids->separators.size, ['{'] = ids->separators.size};
+    for (const Text *text = texts; text < texts + count; text++) {
+        if (text->size && (is_mark[(uint8_t)text->at[0]] || has_either_byte(*text, '.', '+'))) return true;
+        if (ids->separators.size && text->size &&
+            has_either_byte(*text, ids->checks_spaces ? ' ' : '.', ids->checks_quotes ? '"' : '.'))
+            return true;
     }
-    return found;
+    return false;
 }
 
-static bool add_forms(const Table *table, PyObject *given, PyObject *found, PyObject *numbers) {
-    IdColumn ids;
-    if (!PyArg_ParseTuple(given, "ny#pp", &ids.place, &ids.separators.at, &ids.separators.size,
-                          &ids.checks_spaces, &ids.checks_quotes))
-        return false;
-    if (ids.place < 0 || ids.place >= table->width || !is_text(table->columns[ids.place].type)) {
-        PyErr_SetString(PyExc_ValueError, "Ids must be in a column of text.");
-        return false;
-    }
-    const Column *column = &table->columns[ids.place];
-    PyObject *bits = PyLong_FromUnsignedLongLong(small_numbers(column, table->rows));
-    bool is_added = bits && !PyList_Append(numbers, bits);
-    Py_XDECREF(bits);
-    if (!is_added) return false;
-    Text all = all_text(column, table->rows);
-    if (!all.size || !needs_a_look(&ids, all)) return true;
-    Buffer forms = {0};
-    char *form = buffer_extend(&forms, table->rows);
-    if (!form) return PyErr_NoMemory();
-    for (int64_t row = 0; row < table->rows; row++)
-        form[row] = (char)(is_null(column, row) ? EMPTY : cell_form(&ids, text_at(column, row)));
-    bool ok = flags_to_python(&forms, found, ids.place);
-    buffer_free(&forms);
-    return ok;
+static inline uint64_t small_number_bit(Text text) {
+    unsigned first = (unsigned char)text.at[0] - '0', last = (unsigned char)text.at[text.size - 1] - '0';
+    unsigned number = text.size == 2 ? 10 * first + last : last;
+    return first < 10 && last < 10 && number < 64 && (first || text.size == 1) ? 1ull << number : 0;
 }
 
-PyObject *core_id_forms(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *batch, *given;
-    Table table;
-    if (!PyArg_ParseTuple(args, "OO!", &batch, &PyTuple_Type, &given) || !table_open(&table, batch)) return NULL;
-    PyObject *found = Py_BuildValue("({}[])");
-    for (Py_ssize_t i = 0; found && i < PyTuple_Size(given); i++)
-        if (!add_forms(&table, PyTuple_GetItem(given, i), PyTuple_GetItem(found, 0), PyTuple_GetItem(found, 1)))
-            Py_CLEAR(found);
-    table_close(&table);
-    return found;
+void note_id_forms(IdForms *ids, const Text *texts, int count, int64_t first, int64_t rows) {
+    for (const Text *text = texts; text < texts + count; text++)
+        if (text->size == 1 || text->size == 2) ids->small_numbers |= small_number_bit(*text);
+    if (!needs_a_look(ids, texts, count) || !(ids->forms.size || buffer_zeros(&ids->forms, rows))) return;
+    for (int i = 0; i < count; i++) ids->forms.data[first + i] = (char)cell_form(ids, texts[i]);
 }

@@ -1,5 +1,5 @@
 /* The module easyrec_stream.columns._core. */
-#include "core.h"
+#include "farmhash.h"
 
 static PyObject *core_fingerprint(PyObject *Py_UNUSED(module), PyObject *args) {
     Text text;
@@ -14,12 +14,12 @@ static PyMethodDef methods[] = {
     {"check", core_check, METH_VARARGS, NULL},
     {"decode", core_decode, METH_VARARGS, NULL},
     {"gather", core_gather, METH_VARARGS, NULL},
-    {"id_forms", core_id_forms, METH_VARARGS, NULL},
+    {"lay_out", core_lay_out, METH_VARARGS, NULL},
     {"line_offsets", core_line_offsets, METH_VARARGS, NULL},
     {"longest_value", core_longest_value, METH_VARARGS, NULL},
     {"read_fields", core_read_fields, METH_VARARGS, NULL},
     {"read_reply", core_read_reply, METH_VARARGS, NULL},
-    {"encode", core_encode, METH_VARARGS, NULL},
+    {"encode_rows", core_encode_rows, METH_VARARGS, NULL},
     {"find_keys", core_find_keys, METH_VARARGS, NULL},
     {"link_rows", core_link_rows, METH_VARARGS, NULL},
     {"unlink_rows", core_unlink_rows, METH_VARARGS, NULL},

@@ -1,8 +1,6 @@
 /* Checks and trims UTF-8. */
 #include "split.h"
 
-#define HIGH_BITS 0x8080808080808080
-
 bool is_ascii(Text text) {
     uint64_t seen = 0, word;
     for (; text.size >= 8; text.at += 8, text.size -= 8) {

@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from easyrec_stream.columns.arrays import Int64s, to_bools, where
+from easyrec_stream.columns.arrays import Bools, Int64s, every, none, to_bools, where
+from easyrec_stream.columns.typed import split
 from easyrec_stream.errors import ConfigError
 from easyrec_stream.inputs.file_readers.lines import LineInput, reject
 from easyrec_stream.inputs.files.catalog import FilePart
@@ -20,7 +21,8 @@ from easyrec_stream.inputs.files.csv_records import DOUBLED, NONE, Records
 from easyrec_stream.inputs.files.json_layout import is_json_lines
 from easyrec_stream.inputs.files.text import TextFile
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
-from easyrec_stream.rows.chunk import Chunk, Fault
+from easyrec_stream.rows.chunk import Chunk, Fault, UnsplitRows
+from easyrec_stream.rows.decode import declared_nulls
 from easyrec_stream.rows.dialects import (
     advice_on_rows,
     advice_on_spelling,
@@ -34,12 +36,11 @@ class CSVInput(LineInput):
         file = TextFile(part.path, self.config.data_config)
         layout = self._known_layout(part.path)
         blocks = file.records(part, layout.dialect, layout.start, layout.line)
+        to_chunk = self._unsplit_chunk if self._may_stay_unsplit(part.path, layout) else self._chunk
         for run in self.runs(part, sequence, blocks, layout.dialect):
             if isinstance(run, Chunk):
                 yield run
-            elif np.size((chunk := self._chunk(run, layout)).sequences):
-                if layout.header:
-                    _refuse_other_header(part.path, chunk, layout)
+            elif np.size((chunk := to_chunk(part.path, run, layout)).sequences):
                 yield chunk
 
     def layout(self, file: TextFile) -> CSVLayout:
@@ -94,7 +95,32 @@ class CSVInput(LineInput):
             self.numbers,
         )
 
-    def _chunk(self, records: Records, layout: CSVLayout) -> Chunk:
+    def _may_stay_unsplit(self, path: str, layout: CSVLayout) -> bool:
+        """Whether each field is a cell that is read as it is, and a blank line is no record."""
+        return (
+            layout.dialect.width != 1
+            and len(layout.places) == len(self.columns)
+            and not (layout.trailing or self.partitions(path))
+            and self.config.data_config.decimal_separator == "."
+        )
+
+    def _unsplit_chunk(self, path: str, records: Records, layout: CSVLayout) -> Chunk:
+        """Leaves the cells to the decoder. Records that may be no row are judged by `_chunk`."""
+        nulls, width = declared_nulls(self.config.data_config), layout.dialect.width or 0
+        cells = layout.dialect.format._replace(nulls=nulls, width=width)
+        rows, lines = UnsplitRows(records.array(), cells, layout.places), records.lines
+        unusual = _unusual_records(rows.records, layout, self.row_schema.labels)
+        if none(unusual):
+            return Chunk(rows, lines)
+        judged = self._chunk(path, records.take(np.flatnonzero(unusual)), layout)
+        if not every(filled := ~unusual | np.isin(lines, judged.sequences)):
+            rows, lines = replace(rows, records=rows.records.filter(filled)), lines[filled]
+        places = lines.searchsorted(np.asarray(judged.sequences)).tolist()
+        faults = {places[row]: fault for row, fault in judged.faults.items()}
+        filtered = {places[row]: rule for row, rule in judged.filtered.items()}
+        return Chunk(rows, lines, faults=faults, filtered=filtered)
+
+    def _chunk(self, path: str, records: Records, layout: CSVLayout) -> Chunk:
         places = [*layout.places.values(), *layout.trailing]
         arrays, lines, faults = layout.dialect.split(records, places)
         if faults and b'"' in records.text and not self.config.data_config.HasField("csv_quoting"):
@@ -111,7 +137,22 @@ class CSVInput(LineInput):
                 columns[name] = pc.replace_substring(columns[name], ",", ".")
         for row in filtered:
             faults.pop(row, None)
-        return Chunk(pa.table(columns), lines, faults=faults, filtered=filtered)
+        chunk = Chunk(pa.table(columns), lines, faults=faults, filtered=filtered)
+        if layout.header and len(lines):
+            _refuse_other_header(path, chunk, layout)
+        return chunk
+
+
+def _unusual_records(records: pa.Array, layout: CSVLayout, labels: list[str]) -> Bools:
+    """Those with the wrong number of cells, and with a header those that may be one or be empty."""
+    # One cell tells, and a label's is the least likely to be empty or a title in a real row.
+    place = layout.places[labels[0]] if labels else min(layout.places.values())
+    typed = split(records, layout.dialect.format, [place] if layout.header else [])
+    unusual: Bools = typed.counts != layout.dialect.width
+    if layout.header:
+        titles = [mark + title for title in layout.header for mark in (b"", codecs.BOM_UTF8)]
+        unusual |= to_bools(pc.is_in(typed.columns.column(0), pa.array([None, *titles])))
+    return unusual
 
 
 def _name_other_quoting(faults: dict[int, Fault], layout: CSVLayout) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from easyrec_stream.columns.arrays import Bools, Int64s, every
+from easyrec_stream.columns.arrays import Bools, Int64s, every, text_buffers
 from easyrec_stream.columns.compiled import core
 from easyrec_stream.columns.delimited import BAD_QUOTES, CellFormat
 from easyrec_stream.columns.typed import split
@@ -78,6 +78,12 @@ class Records:
         text = self.text[offsets[0] : offsets[-1]]
         broken = None if self.broken is None else self.broken[start:stop]
         return Records(text, offsets - offsets[0], self.lines[start:stop], broken, self.long_cells)
+
+    def take(self, places: Int64s) -> "Records":
+        starts, text = text_buffers(self.array().take(places))
+        broken = None if self.broken is None else self.broken[places]
+        offsets, lines = starts.astype(np.int64), self.lines[places]
+        return Records(text.tobytes(), offsets, lines, broken, self.long_cells)
 
 
 class Merged(NamedTuple):

@@ -17,6 +17,7 @@ from easyrec_stream.protos.dataset_pb2 import DatasetConfig
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.rows.ambiguous_ids import without_point_zeros
 from easyrec_stream.rows.checks import Checker
+from easyrec_stream.rows.chunk import as_columns
 from easyrec_stream.rows.dialects import reads_csv
 
 log = logging.getLogger(__name__)
@@ -97,9 +98,8 @@ def read_rows(config: EasyRecConfig, keys: Sequence[str]) -> Iterator[TableRows]
                 if (verdict := checked.verdicts[checked.codes[row] - 1]).rejected:
                     column = f"column {verdict.field!r}: " if verdict.field else ""
                     raise SourceError(f"{shard.id}:{sequences[row]}: {column}{verdict.reason}.")
-            assert checked.table is not None
             kept, found = checked.codes == 0, {}
             for name in set(keys) & set(reader.columns):
-                is_null = to_bools(contiguous(chunk.rows[name]).is_null())
+                is_null = to_bools(contiguous(as_columns(chunk.rows)[name]).is_null())
                 found[name] = null_where(is_null, contiguous(checked.table[name])).filter(kept)
             yield TableRows(shard.id, sequences[kept], checked.table.filter(kept), found)

@@ -77,8 +77,8 @@ class Sampler:
         if not field:
             return _NO_ROWS, _NO_ROWS
         if field in tables.text_fields:
-            return keys_of(contiguous(batch.table[field]))[0], np.arange(len(batch))
-        ids, unfit = convert(contiguous(batch.table[field]), pa.int64())
+            return keys_of(contiguous(batch.select([field])[field]))[0], np.arange(len(batch))
+        ids, unfit = convert(contiguous(batch.select([field])[field]), pa.int64())
         if unfit is not None and unfit.any():
             self._warn_once(
                 ("not whole numbers", field),

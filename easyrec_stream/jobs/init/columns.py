@@ -25,7 +25,7 @@ from easyrec_stream.jobs.init.values import Declared, Values
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.protos.source_pb2 import KafkaServer
-from easyrec_stream.rows.chunk import Start
+from easyrec_stream.rows.chunk import Start, as_columns
 from easyrec_stream.rows.dialects import infer_message_width, reads_csv
 
 _MOST_ROWS, _MOST_CELLS = 100_000, 4_000_000
@@ -294,8 +294,9 @@ def _first_records(
             start, end = (reader.locate(shard, Start(kind)) for kind in ("earliest", "latest"))
             for chunk in reader.read(shard, start) if start < end else ():
                 if chunk.rows is not None:
-                    records += filter(None, chunk.rows[:count].to_pylist())
-                    size += chunk.rows.nbytes
+                    rows = as_columns(chunk.rows)
+                    records += filter(None, rows[:count].to_pylist())
+                    size += rows.nbytes
                 following = chunk.next_sequence or np.max(chunk.sequences, initial=-1) + 1
                 if following >= end or has_enough() or time.monotonic() > deadline:
                     break

@@ -1,0 +1,107 @@
+"""Checked rows on their way to a batch: as columns, or encoded with their columns put off."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from easyrec_stream.columns.arrays import COLUMN_BYTES, Int64s, gather, one_batch, take
+from easyrec_stream.columns.typed import Converter
+from easyrec_stream.features.encoding import Encoding
+from easyrec_stream.features.settings import SAMPLE_WEIGHT
+
+
+class RawRows(NamedTuple):
+    """Rows as they were read, with the converter that makes all their fields' columns."""
+
+    converter: Converter
+    batch: pa.RecordBatch
+    #: About how large a row of those columns is.
+    decoded_row_bytes: float
+
+
+@dataclass(frozen=True)
+class CheckedRows:
+    #: The columns that have been made. Without `raw`, they are all those of a batch.
+    columns: pa.Table
+    raw: RawRows | None = None
+    #: The rows as `encoding.encode_rows` gives them, if they were encoded ahead.
+    encoded: pa.Array | None = None
+    encoding: Encoding | None = None
+
+    def __len__(self) -> int:
+        return len(self.columns if self.encoded is None else self.encoded)
+
+    @property
+    def column_count(self) -> int:
+        return self.columns.num_columns + (self.raw.batch.num_columns + 1 if self.raw else 0)
+
+    def data_bytes(self) -> int:
+        """The memory that the rows hold. A slice holds all that it was cut from."""
+        held = [self.columns, self.encoded, self.raw and self.raw.batch]
+        return sum(each.get_total_buffer_size() for each in held if each is not None)
+
+    def window_bytes(self) -> float:
+        """A third of the most that they take in a shuffle window, as `Budget` counts it."""
+        # Columns are copied as they are shuffled. Other rows are not, but two windows may be alive.
+        if not self.raw:
+            return self.data_bytes()
+        return max(self.raw.decoded_row_bytes * len(self), self.data_bytes() * 2 / 3)
+
+    def table(self) -> pa.Table:
+        """All the columns of a batch. This decodes the raw rows, if there are any."""
+        if not self.raw:
+            return self.columns
+        table = pa.Table.from_batches([self.raw.converter(self.raw.batch).columns])
+        if SAMPLE_WEIGHT in set(self.columns.column_names) - set(table.column_names):
+            return table.append_column(SAMPLE_WEIGHT, self.columns[SAMPLE_WEIGHT])
+        return table
+
+    def slice(self, start: int, stop: int) -> "CheckedRows":
+        raw, encoded = self.raw, self.encoded
+        return replace(
+            self,
+            columns=self.columns.slice(start, stop - start),
+            raw=raw and raw._replace(batch=raw.batch.slice(start, stop - start)),
+            encoded=None if encoded is None else encoded.slice(start, stop - start),
+        )
+
+    def take(self, rows: Int64s) -> "CheckedRows":
+        """A copy of these rows alone."""
+        raw, encoded = self.raw, self.encoded
+        return replace(
+            self,
+            columns=gather(self.columns, rows) if self.columns.num_columns else self.columns,
+            raw=raw and raw._replace(batch=take(raw.batch, rows)),
+            encoded=None if encoded is None else take(encoded, rows),
+        )
+
+
+def joined(parts: Sequence[CheckedRows]) -> CheckedRows:
+    """A copy of all the rows, one after another. Parts that were read differently are decoded."""
+    first, encoded, raw = parts[0], None, None
+    if first.encoding and all(part.encoding is first.encoding for part in parts):
+        encoded = pa.concat_arrays([part.encoded for part in parts])
+    raws = [part.raw for part in parts if part.raw and _are_alike(part, first)]
+    if encoded is not None and len(raws) == len(parts):
+        raw = raws[0]._replace(batch=pa.concat_batches([each.batch for each in raws]))
+    columns = pa.concat_tables([part.columns if raw else part.table() for part in parts])
+    if columns.num_columns:
+        columns = pa.Table.from_batches([one_batch(columns)])
+    return CheckedRows(columns, raw, encoded, None if encoded is None else first.encoding)
+
+
+def overhead_bytes(rows: CheckedRows) -> int:
+    """The memory of the objects that describe the rows, however few they are."""
+    return COLUMN_BYTES * rows.column_count
+
+
+def _are_alike(one: CheckedRows, other: CheckedRows) -> bool:
+    return (
+        one.raw is not None
+        and other.raw is not None
+        and one.raw.converter is other.raw.converter
+        and one.raw.batch.schema.equals(other.raw.batch.schema)
+        and one.columns.schema.equals(other.columns.schema)
+    )
