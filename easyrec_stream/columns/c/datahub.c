@@ -59,11 +59,17 @@ static inline bool take_item(Text *rest, Item *item) {
 
 /* Replies. */
 
+/* Where a record's data lies in its reply. */
+typedef struct {
+    int64_t start, end;
+} Span;
+
 typedef struct {
     /* A record's field numbers, which differ between the protocols. */
     int sequence_field, time_field, data_field;
-    /* The reply's own fields; and for each record an int64, an int64, a bool and a Text. */
-    Buffer head, sequences, times, numbered, data;
+    const char *start;
+    /* The reply's own fields; and for each record an int64, an int64, a bool and a Span. */
+    Buffer head, sequences, times, numbered, spans;
 } Reply;
 
 static bool read_record(Text rest, Reply *reply) {
@@ -82,7 +88,8 @@ static bool read_record(Text rest, Reply *reply) {
     PUSH(&reply->sequences, int64_t, sequence);
     PUSH(&reply->times, int64_t, time);
     PUSH(&reply->numbered, bool, numbered);
-    buffer_append(&reply->data, &data, sizeof data);
+    int64_t start = data.at ? data.at - reply->start : 0;
+    buffer_append(&reply->spans, &(Span){start, start + data.size}, sizeof(Span));
     return true;
 }
 
@@ -100,31 +107,23 @@ static bool read_reply(Text rest, Reply *reply) {
     return true;
 }
 
-static PyObject *list_of_bytes(const Text *texts, Py_ssize_t count) {
-    PyObject *list = PyList_New(count);
-    for (Py_ssize_t i = 0; list && i < count; i++) {
-        PyObject *bytes = PyBytes_FromStringAndSize(texts[i].at, texts[i].size);
-        if (!bytes || PyList_SetItem(list, i, bytes)) Py_CLEAR(list);
-    }
-    return list;
-}
-
 PyObject *core_read_reply(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *records, *result = NULL;
+    PyObject *result = NULL;
     Text payload;
     Reply reply = {0};
     if (!PyArg_ParseTuple(args, "y#iii", &payload.at, &payload.size, &reply.sequence_field, &reply.time_field,
                           &reply.data_field))
         return NULL;
+    reply.start = payload.at;
     /* Keep the GIL: this takes less time than getting it back would. */
     if (!read_reply(payload, &reply))
         PyErr_SetString(PyExc_ValueError, "it is not valid protobuf");
-    else if (reply.numbered.failed || reply.data.failed)
+    else if (reply.numbered.failed)
         PyErr_NoMemory();
-    else if ((records = list_of_bytes((const Text *)reply.data.data, reply.numbered.size)))
-        result = Py_BuildValue("NNNN", buffer_to_python(&reply.head), records, buffer_to_python(&reply.sequences),
-                               buffer_to_python(&reply.times));
-    Buffer *buffers[] = {&reply.head, &reply.sequences, &reply.times, &reply.numbered, &reply.data};
+    else
+        result = Py_BuildValue("NNNN", buffer_to_python(&reply.head), buffer_to_python(&reply.spans),
+                               buffer_to_python(&reply.sequences), buffer_to_python(&reply.times));
+    Buffer *buffers[] = {&reply.head, &reply.sequences, &reply.times, &reply.numbered, &reply.spans};
     for (size_t i = 0; i < sizeof buffers / sizeof *buffers; i++) buffer_free(buffers[i]);
     return result;
 }
@@ -177,17 +176,32 @@ static bool read_fields(const Text *records, int64_t rows, const int32_t *places
     return ok;
 }
 
+/* Adds a Text for each record of a piece, which is a reply and the spans of some of its records. */
+static bool add_records(PyObject *piece, Buffer *records) {
+    Text reply, spans;
+    if (!PyArg_ParseTuple(piece, "y#y#", &reply.at, &reply.size, &spans.at, &spans.size)) return false;
+    for (size_t i = 0; i < spans.size / sizeof(Span); i++) {
+        Span span;
+        memcpy(&span, spans.at + i * sizeof span, sizeof span);
+        if (span.start < 0 || span.end < span.start || span.end > reply.size) {
+            PyErr_SetString(PyExc_ValueError, "A record lies outside its reply.");
+            return false;
+        }
+        buffer_append(records, &(Text){reply.at + span.start, span.end - span.start}, sizeof(Text));
+    }
+    return !records->failed || PyErr_NoMemory();
+}
+
 PyObject *core_read_fields(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *given, *given_places, *schema, *columns, *result = NULL;
     if (!PyArg_ParseTuple(args, "O!O!O", &PyTuple_Type, &given, &PyTuple_Type, &given_places, &schema)) return NULL;
-    Py_ssize_t rows = PyTuple_Size(given), count = PyTuple_Size(given_places);
-    Text *records = malloc(rows * sizeof(Text) + 1);
+    Py_ssize_t count = PyTuple_Size(given_places);
     int32_t *places = malloc(count * sizeof(int32_t) + 1);
     Builder *builders = calloc(count + 1, sizeof(Builder));
-    Buffer malformed = {0};
-    bool ok = (records && places && builders) || PyErr_NoMemory();
-    for (Py_ssize_t i = 0; ok && i < rows; i++)
-        ok = !PyBytes_AsStringAndSize(PyTuple_GetItem(given, i), (char **)&records[i].at, &records[i].size);
+    Buffer records = {0}, malformed = {0};
+    bool ok = (places && builders) || PyErr_NoMemory();
+    for (Py_ssize_t i = 0; ok && i < PyTuple_Size(given); i++) ok = add_records(PyTuple_GetItem(given, i), &records);
+    Py_ssize_t rows = records.size / sizeof(Text);
     for (Py_ssize_t i = 0; ok && i < count; i++) {
         long place = PyLong_AsLong(PyTuple_GetItem(given_places, i));
         if (!(ok = place >= 0 && place < 1 << 20)) PyErr_SetString(PyExc_ValueError, "A place is out of range.");
@@ -195,7 +209,7 @@ PyObject *core_read_fields(PyObject *Py_UNUSED(module), PyObject *args) {
     }
     if (ok) {
         Py_BEGIN_ALLOW_THREADS
-        ok = read_fields(records, rows, places, count, builders, &malformed);
+        ok = read_fields((const Text *)records.data, rows, places, count, builders, &malformed);
         Py_END_ALLOW_THREADS
         if (!ok) PyErr_NoMemory();
     }
@@ -204,7 +218,7 @@ PyObject *core_read_fields(PyObject *Py_UNUSED(module), PyObject *args) {
     builders_free(builders, count);
     free(builders);
     free(places);
-    free(records);
+    buffer_free(&records);
     buffer_free(&malformed);
     return result;
 }

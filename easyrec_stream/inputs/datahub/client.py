@@ -5,6 +5,7 @@ import functools
 import json
 import re
 import time
+from collections.abc import Mapping
 from email.utils import formatdate, parsedate_to_datetime
 from typing import Any
 
@@ -79,6 +80,8 @@ class Client:
         self.name = f"{source.project}/{source.topic}"
         self.project_path = f"/projects/{source.project}"
         self.topic_path = f"{self.project_path}/topics/{source.topic}"
+        # A signature does not cover the body, so a shard's reads within one second share theirs.
+        self._signed = functools.lru_cache(maxsize=256)(_signed_headers)
         self._topic_seen = False
         self._missing_since: dict[str, float] = {}
         #: How far the service's clock is ahead of ours; None until a reply has had a date.
@@ -110,7 +113,7 @@ class Client:
         content_type: str,
         payload: bytes,
         max_bytes: int | None = None,
-    ) -> bytes:
+    ) -> memoryview:
         headers = {"Content-Type": content_type, "x-datahub-request-action": action}
         body = wire.frame(payload)
         if len(body) > 1024 and len(compressed := wire.compress(body, "lz4")) < len(body):
@@ -139,16 +142,11 @@ class Client:
     ) -> bytes:
         max_bytes = max_bytes or wire.MAX_REPLY_BYTES
         method = "POST" if body else "GET"
-        headers |= {
-            "Accept-Encoding": "lz4",
-            "Date": formatdate(usegmt=True),
-            "User-Agent": "easyrec-stream",
-            "x-datahub-client-version": "1.1",
-        }
         # Looked up for each request, so that a job can renew the token in its environment.
-        Credentials.find(self._source, renew=True).sign(method, path, headers)
+        credentials = Credentials.find(self._source, renew=True)
         sent_ms = now_ms()
-        response = self._transport.send(method, path, headers, body, max_bytes)
+        signed = self._signed(credentials, method, path, tuple(headers.items()), sent_ms // 1000)
+        response = self._transport.send(method, path, signed, body, max_bytes)
         self._note_date(response, sent_ms)
         try:
             content = _decompressed(response, max_bytes)
@@ -167,7 +165,7 @@ class Client:
 
         The new offset is the lowest that fits, since too high a one would end a read early.
         """
-        if (date_ms := _date_ms(response.headers.get("Date", ""))) is not None:
+        if (date_ms := _date_ms(response.headers.get("date", ""))) is not None:
             lowest, highest = date_ms - now_ms(), date_ms + 1000 - sent_ms
             offset = self.clock_offset_ms or 0
             self.clock_offset_ms = offset if lowest <= offset <= highest else lowest
@@ -236,8 +234,21 @@ def _endpoint(source: DatahubServer) -> str:
     return endpoint
 
 
+def _signed_headers(
+    credentials: Credentials, method: str, path: str, own: tuple[tuple[str, str], ...], second: int
+) -> Mapping[str, str]:
+    headers = dict(own) | {
+        "Accept-Encoding": "lz4",
+        "Date": formatdate(second, usegmt=True),
+        "User-Agent": "easyrec-stream",
+        "x-datahub-client-version": "1.1",
+    }
+    credentials.sign(method, path, headers)
+    return headers
+
+
 def _decompressed(response: Response, max_bytes: int) -> bytes:
-    encoding = response.headers.get("Content-Encoding", "").lower()
+    encoding = response.headers.get("content-encoding", "").lower()
     if encoding in ("", "identity", "none"):
         return response.body
     size = response.headers.get(wire.RAW_SIZE, "")

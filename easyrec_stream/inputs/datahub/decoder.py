@@ -3,7 +3,7 @@
 import base64
 import itertools
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -42,6 +42,7 @@ def decode(page: Page, layout: TopicLayout, shard: ShardContext) -> Iterator[Chu
     if page.protocol != "BATCH":
         yield from _decode_records(page, layout, shard)
         return
+    page.records = list(page.records)
     plain = [not data.startswith(wire.MAGIC) and is_record(data) for data in page.records]
     for is_plain, part in _runs(plain):
         yield from (_decode_records if is_plain else _decode_batches)(page[part], layout, shard)
@@ -76,7 +77,8 @@ def _decode_records(page: Page, layout: TopicLayout, shard: ShardContext) -> Ite
         respell(text, kind, column.input_type)
         for text, kind, column in zip(texts, types, layout.wanted, strict=True)
     ]
-    faults = {row: Fault(_MALFORMED, _bytes(page.records[row]) or b"") for row in malformed}
+    records = list(page.records) if malformed else []
+    faults = {row: Fault(_MALFORMED, _bytes(records[row]) or b"") for row in malformed}
     for text, kind, column in zip(columns, types, layout.wanted, strict=True):
         for row, fault in lost_digit_faults(text, kind, column).items():
             add_fault(faults, row, fault)
@@ -139,7 +141,7 @@ def _chunk(
 
 
 def _json_columns(
-    records: list[Any], found: Sequence[int], blob: bool, malformed: list[int]
+    records: Iterable[Any], found: Sequence[int], blob: bool, malformed: list[int]
 ) -> list[pa.Array]:
     rows: list[list[Any]] = []
     for record in records:

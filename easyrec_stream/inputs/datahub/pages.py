@@ -1,9 +1,10 @@
 """Cuts the reply to a read into records, in any protocol, and protobuf records into columns."""
 
+import operator
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,15 @@ from google.protobuf.message import DecodeError
 
 from easyrec_stream.columns.arrays import Int64s
 from easyrec_stream.columns.compiled import core
+from easyrec_stream.inputs.datahub.records import Records
 from easyrec_stream.protos.datahub_pb2 import BatchRecord, Data, ReadReply, Record
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Page:
     #: PROTOBUF, BATCH or JSON; it says what `records` holds.
     protocol: str
-    records: list[Any]
+    records: Records | list[Any]
     sequences: Int64s
     times: Int64s
     next_cursor: str
@@ -35,28 +37,29 @@ class Page:
         return len(self.records)
 
     def __getitem__(self, part: slice) -> "Page":
-        return replace(
-            self, records=self.records[part], sequences=self.sequences[part], times=self.times[part]
-        )
+        return self.with_records(self.records[part], self.sequences[part], self.times[part])
 
-    def after(self, earlier: "Page") -> "Page":
-        """This page with the records of `earlier` in front."""
-        return replace(
-            self,
-            records=earlier.records + self.records,
-            # Joining bytes keeps the GIL, which np.concatenate would release.
-            sequences=np.frombuffer(
-                earlier.sequences.tobytes() + self.sequences.tobytes(), np.int64
-            ),
-            times=np.frombuffer(earlier.times.tobytes() + self.times.tobytes(), np.int64),
-        )
+    def with_records(
+        self, records: Records | list[Any], sequences: Int64s, times: Int64s
+    ) -> "Page":
+        reply = self.next_cursor, self.latest_sequence, self.latest_time, self.size, self.full
+        return Page(self.protocol, records, sequences, times, *reply)
 
     def index(self, sequence: int) -> int:
         """How many of its records come before `sequence`."""
         return bisect_left(self.sequences, sequence)
 
 
-def json_page(reply: dict[str, Any]) -> Page:
+def concat(pages: Sequence[Page]) -> Page:
+    """The records of all the pages, with the last one's cursor and other details."""
+    records = reduce(operator.add, (page.records for page in pages))
+    # Joining bytes keeps the GIL, which np.concatenate would release.
+    sequences = np.frombuffer(b"".join(page.sequences.data for page in pages), np.int64)
+    times = np.frombuffer(b"".join(page.times.data for page in pages), np.int64)
+    return pages[-1].with_records(records, sequences, times)
+
+
+def json_page(reply: dict[str, Any], size: int = 0) -> Page:
     records = reply.get("Records") or []
     sequences = [
         record["Sequence"] if "Sequence" in record else reply["StartSeq"] + place
@@ -71,18 +74,20 @@ def json_page(reply: dict[str, Any]) -> Page:
         str(reply["NextCursor"] or ""),
         None if latest is None else int(latest),
         None if latest_time is None else int(latest_time),
+        size,
     )
 
 
-def binary_page(protocol: str, payload: bytes) -> Page:
+def binary_page(protocol: str, payload: bytes | memoryview) -> Page:
     record = BatchRecord if protocol == "BATCH" else Record
     numbers = record.SEQUENCE_FIELD_NUMBER, record.TIME_FIELD_NUMBER, record.DATA_FIELD_NUMBER
-    head, records, sequences, times = core.read_reply(payload, *numbers)
+    data = np.frombuffer(payload, np.uint8)
+    head, spans, sequences, times = core.read_reply(data, *numbers)
     # Apart from their records, the replies of the two protocols have the same fields.
     reply = ReadReply.FromString(bytes(head))
     return Page(
         protocol,
-        records,
+        Records([(data, np.frombuffer(spans, np.int64).reshape(-1, 2))]),
         np.frombuffer(sequences, np.int64),
         np.frombuffer(times, np.int64),
         reply.next_cursor,
@@ -93,14 +98,16 @@ def binary_page(protocol: str, payload: bytes) -> Page:
 
 
 def read_columns(
-    records: list[bytes], places: Sequence[int], malformed: list[int]
+    records: Records | list[bytes], places: Sequence[int], malformed: list[int]
 ) -> list[pa.Array]:
     """The fields at `places`, as binary arrays. Null is NULL, or a record too short to have it.
 
     The numbers of records that cannot be parsed are appended to `malformed`.
     """
     distinct = tuple(set(places))
-    batch, broken = core.read_fields(tuple(records), distinct, _binary_schema(len(distinct)))
+    batch, broken = core.read_fields(
+        Records.of(records).pieces, distinct, _binary_schema(len(distinct))
+    )
     malformed += np.frombuffer(broken, np.int64).tolist()
     by_place = dict(zip(distinct, batch.columns, strict=True))
     return [by_place[place] for place in places]

@@ -7,7 +7,7 @@ from typing import NoReturn
 from easyrec_stream.errors import SourceError, TransientError
 from easyrec_stream.inputs.datahub.client import DamagedReplyError, RefusedError
 from easyrec_stream.inputs.datahub.cursors import INVALID_POSITION, Cursors, UnreadableError
-from easyrec_stream.inputs.datahub.pages import Page
+from easyrec_stream.inputs.datahub.pages import Page, concat
 from easyrec_stream.inputs.datahub.service import READ_LIMIT
 from easyrec_stream.inputs.datahub.states import GoneError
 from easyrec_stream.inputs.datahub.topic import TopicState
@@ -113,7 +113,7 @@ class Pager:
                 self._cursors.check_range(self.sequence)
             return
         if self._held and self._held.protocol == page.protocol:
-            page, self._held = page.after(self._held), None
+            page, self._held = concat([self._held, page]), None
         yield from self._release_held()
         if self._sought and page.sequences[0] > self.sequence:
             self._pass_gap(int(page.sequences[0]))
@@ -130,6 +130,7 @@ class Pager:
             ):
                 whole = len(page)  # Too large to hold back, so a request has made sure it is whole.
             self._held = page[whole:]
+            self._held.records = list(self._held.records)  # So that the reply can be freed.
         if whole:
             after = int(page.sequences[whole - 1]) + 1
             self.sequence = int(self._held.sequences[0]) if self._held else after
@@ -172,29 +173,36 @@ def joined(pages: Iterable[Page | None], size: float) -> Iterator[Page | None]:
 
     The first page is yielded alone, so that training starts quickly.
     """
-    held: Page | None = None
+    held: list[Page] = []
     held_bytes = size
+
+    def release() -> Page:
+        page = concat(held) if len(held) > 1 else held[0]
+        held.clear()
+        return page
+
     try:
         for page in pages:
-            if held and page and held.protocol == page.protocol:
-                page = page.after(held)
-            elif held:
-                yield held
-            held = None
-            held_bytes += page.size if page else 0
-            behind = page and (page.latest_sequence or 0) - page.sequences[-1] > READ_LIMIT
-            if page and page.size and behind and held_bytes < size:
-                held = page
-            else:
+            if held and not (page and page.protocol == held[0].protocol):
+                yield release()
+            if not page:
                 held_bytes = 0
                 yield page
+                continue
+            held.append(page)
+            held_bytes += page.size
+            behind = (page.latest_sequence or 0) - page.sequences[-1] > READ_LIMIT
+            if not (page.size and behind and held_bytes < size):
+                # A shard may be paused for long at a yield, so no variable keeps the records.
+                held_bytes, page = 0, None
+                yield release()
     except SourceError:
         # Otherwise a service that fails every few requests would let nothing through.
         if held:
-            yield held
+            yield release()
         raise
     if held:
-        yield held
+        yield release()
 
 
 def _first_jump(page: Page, expected: int) -> int | None:

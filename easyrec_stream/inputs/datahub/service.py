@@ -6,7 +6,7 @@ import random
 import re
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeVar
 
 from google.protobuf.message import DecodeError
@@ -113,7 +113,7 @@ class Service(Client):
             asked = {"Action": "sub", "Cursor": cursor, "Limit": limit}
             reply, size = self.call_sized(path, asked, max_bytes)
             with self.parsing(size):
-                page = replace(pages.json_page(reply), size=size)
+                page = pages.json_page(reply, size)
         else:
             content_type = BATCH if protocol == "BATCH" else PROTOBUF
             request = ReadRequest(cursor=cursor, limit=limit).SerializeToString()

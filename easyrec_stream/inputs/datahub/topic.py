@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from easyrec_stream.columns.arrays import Int64s
 from easyrec_stream.errors import SourceError
@@ -135,8 +135,9 @@ class TopicState:
             page = read(max_bytes) if limit > 1 else self._read_one(read, max_bytes)
         if page and page.latest_sequence is not None:
             self._ends[shard] = ShardEnd(page.latest_sequence + 1, closed)
-        size = max(page.size, len(page) * self.layout.width * VALUE_BYTES)
-        return replace(page, size=size, full=len(page) >= limit)
+        page.size = max(page.size, len(page) * self.layout.width * VALUE_BYTES)
+        page.full = len(page) >= limit
+        return page
 
     def close(self) -> None:
         self.service.close()

@@ -1,22 +1,19 @@
 """HTTP over keep-alive connections, which another thread can interrupt."""
 
 import contextlib
-import http.client
+import select
 import socket
 import ssl
 import threading
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from http.client import HTTPConnection, HTTPException, HTTPResponse, IncompleteRead
+from typing import Any
 from urllib.parse import urlsplit
-
-import urllib3.exceptions
-from urllib3.connection import HTTPConnection
 
 from easyrec_stream.errors import ConfigError, SourceError, TransientError
 from easyrec_stream.inputs.datahub import wire
-
-_NETWORK_ERRORS = (OSError, http.client.HTTPException, urllib3.exceptions.HTTPError)
 
 
 class UnreachableError(TransientError):
@@ -32,8 +29,27 @@ class ReplyTooLargeError(SourceError):
 @dataclass(frozen=True)
 class Response:
     status: int
+    #: The names are in lower case.
     headers: Mapping[str, str]
     body: bytes
+
+
+class _Connection(HTTPConnection):
+    """Sends a request in one write. http.client sends its headers and its body separately."""
+
+    auto_open = 0  # It would reconnect without TLS.
+
+    def exchange(
+        self, method: str, path: str, headers: Mapping[str, str], body: bytes
+    ) -> HTTPResponse:
+        self._unsent: list[bytes] = []
+        self.request(method, path, body or None, headers)
+        super().send(b"".join(self._unsent))
+        self._unsent.clear()
+        return self.getresponse()
+
+    def send(self, data: Any) -> None:
+        self._unsent.append(data)
 
 
 class Transport:
@@ -50,7 +66,7 @@ class Transport:
         self._timeout = timeout_secs
         self._tls: ssl.SSLContext | None = None
         self._lock = threading.Lock()
-        self._idle: list[HTTPConnection] = []
+        self._idle: list[_Connection] = []
         self._busy: set[socket.socket] = set()
         self._closed = False
 
@@ -63,24 +79,17 @@ class Transport:
         reusable = False
         try:
             deadline = time.monotonic() + self._timeout
-            connection.request(
-                method,
-                path,
-                body or None,
-                {**headers, "Host": self._authority},
-                preload_content=False,
-                decode_content=False,
-            )
-            with contextlib.closing(connection.getresponse()) as reply:
+            headers = {**headers, "Host": self._authority}
+            with connection.exchange(method, path, headers, body) as reply:
                 content = _read_body(reply, deadline, max_bytes)
-                response = Response(reply.status, reply.headers, content)
+            received = {name.lower(): value for name, value in reply.headers.raw_items()}
             reusable = connection.sock is not None
-            return response
+            return Response(reply.status, received, content)
         except wire.TooLargeError as error:
             raise ReplyTooLargeError(self.url, error) from None
-        except (*_NETWORK_ERRORS, ValueError) as error:
+        except (OSError, HTTPException, ValueError) as error:
             self._check_open()
-            if isinstance(error, TimeoutError | urllib3.exceptions.TimeoutError):
+            if isinstance(error, TimeoutError):
                 raise TransientError(
                     f"{self.url} did not answer within {self._timeout:g} s (request_timeout_secs)."
                 ) from None
@@ -112,18 +121,18 @@ class Transport:
         if self._closed:
             raise SourceError("The connection to DataHub has been closed.") from None
 
-    def _reuse(self) -> HTTPConnection | None:
+    def _reuse(self) -> _Connection | None:
         with self._lock:
             self._check_open()
             while self._idle:
                 connection = self._idle.pop()
-                if connection.is_connected and isinstance(connection.sock, socket.socket):
+                if not _was_dropped(connection.sock):
                     self._busy.add(connection.sock)
                     return connection
                 connection.close()
         return None
 
-    def _connect(self) -> HTTPConnection:
+    def _connect(self) -> _Connection:
         try:
             *others, last = socket.getaddrinfo(self._host, self._port, type=socket.SOCK_STREAM)
             for family, _, _, _, address in others:
@@ -147,8 +156,8 @@ class Transport:
                 f"Cannot connect to {self.url}: {error.strerror or error}. Check endpoint."
             ) from None
 
-    def _connect_to(self, family: int, address: tuple) -> HTTPConnection:
-        """Makes the socket itself: urllib3 exposes it too late to interrupt a stalled connect."""
+    def _connect_to(self, family: int, address: tuple) -> _Connection:
+        """Makes the socket itself: http.client exposes it too late to interrupt a connect."""
         tls = self._tls_context() if self._secure else None
         sock = socket.socket(family, socket.SOCK_STREAM)
         try:
@@ -166,8 +175,7 @@ class Transport:
                 self._busy.discard(sock)
                 sock.close()
             raise
-        connection = HTTPConnection(self._host, self._port, timeout=self._timeout)
-        connection.auto_open = 0  # It would reconnect without TLS.
+        connection = _Connection(self._host, self._port, timeout=self._timeout)
         connection.sock = sock
         return connection
 
@@ -182,11 +190,20 @@ class Transport:
         return self._tls
 
 
-def _read_body(reply: urllib3.HTTPResponse, deadline: float, max_bytes: int) -> bytes:
+def _was_dropped(sock: socket.socket) -> bool:
+    """An idle connection has something to read only if the server has closed it."""
+    poll = select.poll()
+    poll.register(sock, select.POLLIN)
+    return bool(poll.poll(0))
+
+
+def _read_body(reply: HTTPResponse, deadline: float, max_bytes: int) -> bytes:
     parts: list[bytes] = []
     size = 0
-    while size + (reply.length_remaining or 0) <= max_bytes:
-        part = reply.read1(reply.length_remaining or 1 << 18, decode_content=False)
+    while size + (reply.length or 0) <= max_bytes:
+        part = reply.read1(reply.length or 1 << 18)
+        if not part and reply.length:
+            raise IncompleteRead(b"", reply.length)
         if not part:
             return b"".join(parts)
         # With only the socket's timeout, a very slow reply could take forever.
@@ -194,7 +211,7 @@ def _read_body(reply: urllib3.HTTPResponse, deadline: float, max_bytes: int) -> 
             raise TimeoutError
         parts.append(part)
         size += len(part)
-    raise wire.TooLargeError(size + (reply.length_remaining or 0), max_bytes)
+    raise wire.TooLargeError(size + (reply.length or 0), max_bytes)
 
 
 def _parse_endpoint(endpoint: str) -> tuple[bool, str, int, str]:

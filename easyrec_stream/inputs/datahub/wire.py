@@ -5,6 +5,7 @@ import zlib
 
 import google_crc32c
 import lz4.block
+import numpy as np
 import zstandard
 
 JSON = "application/json"
@@ -35,14 +36,15 @@ def frame(payload: bytes) -> bytes:
     return _HEADER.pack(MAGIC, google_crc32c.value(payload), len(payload)) + payload
 
 
-def unframe(body: bytes) -> bytes:
+def unframe(body: bytes) -> memoryview:
     if len(body) < _HEADER.size or not body.startswith(MAGIC):
         raise WireError("the body is not a DHUB frame")
     _, crc, size = _HEADER.unpack_from(body)
-    payload = body[_HEADER.size :]
+    payload = memoryview(body)[_HEADER.size :]
     if len(payload) != size:
         raise WireError(f"the frame holds {len(payload)} bytes but declares {size}")
-    if google_crc32c.value(payload) != crc:
+    # The library takes an array, but no memoryview.
+    if google_crc32c.value(np.frombuffer(payload, np.uint8)) != crc:
         raise WireError("the frame fails its CRC check")
     return payload
 

@@ -148,7 +148,7 @@ def test_a_reply_whose_records_leave_fields_out(shapes):
         )
     payload = reply.SerializeToString()
     page = pages.binary_page("PROTOBUF", payload)
-    assert page.records == [record.data.SerializeToString() for record in reply.records]
+    assert list(page.records) == [record.data.SerializeToString() for record in reply.records]
     assert list(page.sequences) == list(range(7, 7 + len(shapes)))
     assert list(page.times) == [record.time for record in reply.records]
     with pytest.raises(ValueError, match="not valid protobuf"):

@@ -219,7 +219,7 @@ def alter_replies(monkeypatch, change):
 
 def without(page, sequences):
     kept = [place for place, sequence in enumerate(page.sequences) if sequence not in sequences]
-    records = [page.records[place] for place in kept]
+    records = [list(page.records)[place] for place in kept]
     return replace(page, records=records, sequences=page.sequences[kept], times=page.times[kept])
 
 
