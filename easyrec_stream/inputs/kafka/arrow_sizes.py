@@ -14,6 +14,8 @@ import pyarrow.compute as pc
 from easyrec_stream.columns.values import is_list
 
 FILE_MAGIC = b"ARROW1"
+_LENGTH = struct.Struct("<q")
+_VIEWS = (pa.string_view(), pa.binary_view())
 
 
 class _FlatbufferTable:
@@ -62,10 +64,15 @@ def decoded_size(value: bytes) -> tuple[int, int]:
             rows += max(batch.long(0), 0)
         body, is_compressed = message.body, batch.place(3)
         for start, size in batch.structs(2, "<qq"):
-            # A compressed buffer begins with its full length.
-            full = struct.unpack_from("<q", body, start)[0] if size and is_compressed else 0
-            nbytes += max(full, size, 0)
+            if size > 0:
+                # A compressed buffer begins with its full length.
+                nbytes += max(_LENGTH.unpack_from(body, start)[0], size) if is_compressed else size
     return rows, nbytes
+
+
+def may_repeat(kind: pa.DataType) -> bool:
+    """Whether `repeated_bytes` can be above zero for this type."""
+    return is_list(kind) or kind in _VIEWS or pa.types.is_dictionary(kind)
 
 
 def repeated_bytes(array: pa.Array) -> int:
@@ -73,7 +80,7 @@ def repeated_bytes(array: pa.Array) -> int:
     kind = array.type
     if is_list(kind):
         return len(array.values) + repeated_bytes(array.values)
-    if kind in (pa.string_view(), pa.binary_view()):
+    if kind in _VIEWS:
         views = np.frombuffer(array.buffers()[1] or b"", np.uint32, 4 * len(array))
         return int(views[::4].sum(dtype=np.int64, where=array.is_valid().to_numpy(False)))
     if not pa.types.is_dictionary(kind):

@@ -4,6 +4,7 @@ import logging
 import struct
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,12 @@ from easyrec_stream.columns.arrays import contiguous
 from easyrec_stream.columns.names import column_routes, loose
 from easyrec_stream.columns.values import convert, member
 from easyrec_stream.errors import ConfigError
-from easyrec_stream.inputs.kafka.arrow_sizes import FILE_MAGIC, decoded_size, repeated_bytes
+from easyrec_stream.inputs.kafka.arrow_sizes import (
+    FILE_MAGIC,
+    decoded_size,
+    may_repeat,
+    repeated_bytes,
+)
 from easyrec_stream.inputs.kafka.formats import TOMBSTONE, Format
 from easyrec_stream.inputs.kafka.registry import UNDECLARED, schema_id
 from easyrec_stream.rows.chunk import Chunk, Damage, Fault
@@ -31,6 +37,16 @@ _MIN_LIMIT = 8 << 20
 _MAX_CONTENTS = 4096
 
 
+class _Layout(NamedTuple):
+    """What is worked out once for all the messages that have one schema."""
+
+    schema: pa.Schema
+    #: The columns whose rows may share values.
+    repeating: list[int]
+    #: Where each wanted column is, or None until a message has been matched to the config.
+    places: dict[str, int] | None = None
+
+
 class _MessageRows(NamedTuple):
     """The rows of one message."""
 
@@ -40,6 +56,8 @@ class _MessageRows(NamedTuple):
     faults: Sequence[Fault] = ()
     #: The rule that filters it.
     rule: str | None = None
+    #: Where each wanted column is in `table`. None if the rows are blank.
+    places: dict[str, int] | None = None
 
 
 class _ColumnMismatchError(Exception):
@@ -52,7 +70,7 @@ class ArrowValues(Format):
     def __init__(self, schema: Schema, topic: str, budget: Budget) -> None:
         super().__init__(schema, topic, budget)
         self._limit = max(budget.queue_bytes // DECODING_FACTOR, _MIN_LIMIT)
-        self._matched: tuple[pa.Schema, dict[str, int]] | None = None
+        self._layout: _Layout | None = None
         self._warn_once = WarnOnce(log)
 
     def __call__(self, values: list[bytes | None]) -> Chunk:
@@ -60,13 +78,13 @@ class ArrowValues(Format):
         nbytes = 0
         for part in map(self._part, values):
             if isinstance(part, Damage):
-                return _chunk(parts) if parts else Chunk(damage=part)
-            if parts and part.table.schema != parts[0].table.schema:
+                return self._chunk(parts) if parts else Chunk(damage=part)
+            if parts and part.places is not parts[0].places:
                 break
             parts.append(part)
             if (nbytes := nbytes + part.nbytes) >= self._budget.fetch_bytes:
                 break
-        return _chunk(parts)
+        return self._chunk(parts)
 
     def _part(self, value: bytes | None) -> _MessageRows | Damage:
         if value is None:
@@ -76,7 +94,9 @@ class ArrowValues(Format):
             nbytes += rows * self._row_bytes
             if nbytes <= self._limit:
                 table = _parse(value)
-                nbytes += sum(repeated_bytes(each) for c in table.columns for each in c.chunks)
+                layout = self._layout_of(table.schema)
+                for place in layout.repeating:
+                    nbytes += sum(map(repeated_bytes, table.column(place).chunks))
         except (pa.ArrowException, OSError, EOFError, ValueError, OverflowError, struct.error):
             hint = "" if schema_id(value) is None else f" ({UNDECLARED})"
             return Damage("", f"it is not valid Arrow IPC{hint}", nbytes=len(value))
@@ -88,18 +108,41 @@ class ArrowValues(Format):
             return Damage("", why, rows, len(value))
         if not len(table):
             return _MessageRows(self._blank(1), rule="empty message")
-        table, matched = self._with_paths(table), self._matched
         try:
-            if matched is None or matched[0] != table.schema:
-                matched = self._matched = table.schema, self._match(table)
+            if layout.places is None:
+                places = self._match(self._with_paths(table))
+                layout = self._layout = layout._replace(places=places)
         except _ColumnMismatchError as error:
             # Stopping would leave the job stuck at this message, after every restart too. Its
             # rows count one by one, so that max_bad_record_ratio still stops a lasting change.
             reason, advice = error.args
             self._warn_once(reason, f"Rejecting the rows of some messages: {advice}")
             return _MessageRows(self._blank(len(table)), nbytes, _faults(reason, table, value))
-        columns = {name: _plain(table.column(at)) for name, at in matched[1].items()}
-        return _MessageRows(pa.table(columns), nbytes)
+        return _MessageRows(table, nbytes, places=layout.places)
+
+    def _layout_of(self, schema: pa.Schema) -> _Layout:
+        if (known := self._layout) and known.schema == schema:
+            return known
+        _ = schema.names  # Raises if a name is not UTF-8.
+        return _Layout(
+            schema, [place for place, kind in enumerate(schema.types) if may_repeat(kind)]
+        )
+
+    def _chunk(self, parts: list[_MessageRows]) -> Chunk:
+        """Joins messages of one layout first, since each call for a column has a fixed cost."""
+        sizes = [len(part.table) for part in parts]
+        faults: dict[int, Fault] = {}
+        filtered = {}
+        for part, end in zip(parts, accumulate(sizes), strict=True):
+            faults.update(enumerate(part.faults, end - len(part.table)))
+            if part.rule:
+                filtered[end - 1] = part.rule
+        table = pa.concat_tables(part.table for part in parts)
+        if places := parts[0].places:
+            table = self._with_paths(table)
+            table = pa.table({name: _plain(table.column(at)) for name, at in places.items()})
+        messages = np.repeat(np.arange(len(parts)), sizes)
+        return Chunk(table, messages, faults=faults, filtered=filtered)
 
     def _with_paths(self, table: pa.Table) -> pa.Table:
         """Gives the members of structs that may be wanted a column of their own."""
@@ -149,9 +192,12 @@ def _parse(value: bytes) -> pa.Table:
         table = pa.ipc.open_stream(source).read_all()
         if value[source.tell() :].strip(b"\0"):
             raise ValueError("more follows the stream, and its rows would go uncounted")
-    table.validate()
-    table = pa.table([_text_as_bytes(column) for column in table.columns], table.column_names)
-    table.validate(full=True)
+    try:
+        table.validate(full=True)
+    except pa.ArrowInvalid:
+        table.validate()
+        table = pa.table([_text_as_bytes(column) for column in table.columns], table.column_names)
+        table.validate(full=True)
     return table
 
 
@@ -186,16 +232,3 @@ def _text_as_bytes(column: pa.ChunkedArray) -> pa.ChunkedArray:
 def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
     # The dictionaries of many messages together might not fit their index type.
     return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
-
-
-def _chunk(parts: list[_MessageRows]) -> Chunk:
-    sizes = [len(part.table) for part in parts]
-    faults: dict[int, Fault] = {}
-    filtered = {}
-    for part, end in zip(parts, np.cumsum(sizes).tolist(), strict=True):
-        faults.update(enumerate(part.faults, end - len(part.table)))
-        if part.rule:
-            filtered[end - 1] = part.rule
-    table = pa.concat_tables(part.table for part in parts)
-    places = np.repeat(np.arange(len(parts)), sizes)
-    return Chunk(table, places, faults=faults, filtered=filtered)

@@ -249,6 +249,24 @@ def test_an_arrow_column_that_no_field_can_take_costs_its_message(column, caplog
     assert caplog.text.count(f"holds {column.type}") == 1
 
 
+def test_arrow_messages_of_one_schema_make_one_chunk_and_keep_their_own_dictionaries():
+    def message(number, *texts):
+        text = pa.array(texts).dictionary_encode()
+        return arrow_value({"text": text, "id": [number] * len(texts), "label": [1] * len(texts)})
+
+    values = [message(0, "a", "b"), message(1, "b"), message(2, "c", "a"), arrow_ids([3])]
+    first, second = all_chunks(ArrowValues(Schema(PLAIN, "train"), "any", BUDGET), values)
+    assert list(first.sequences) == first.rows["id"].to_pylist() == [0, 0, 1, 2, 2]
+    assert first.rows["text"].to_pylist() == ["a", "b", "b", "c", "a"]
+    assert second.rows["id"].to_pylist() == [3]
+
+
+def test_an_arrow_column_name_that_is_not_utf8_is_damage():
+    broken = arrow_ids([2]).replace(b"text", b"te\xfft")
+    fates = arrow_fates(arrow_ids([1]), broken, arrow_ids([3]))
+    assert fates == [1, "it is not valid Arrow IPC", 3]
+
+
 def test_rows_that_python_cannot_hold_are_rejected_like_others():
     far = arrow_value({"label": [1, 1], "when": pa.array([0, 2**62], pa.timestamp("s"))})
     assert arrow_fates(arrow_ids([1]), far) == [1, "no column id", "no column id"]
