@@ -214,6 +214,9 @@ def test_a_redirect_is_not_followed(hub):
     assert not hub.requests
 
 
+CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+
+
 @pytest.mark.parametrize(
     ("reply", "transient", "message"),
     [
@@ -226,6 +229,9 @@ def test_a_redirect_is_not_followed(hub):
         (http(200, b'{"RecordType": 5}'), True, "damaged"),
         (http(200, b"x", "Content-Encoding: lz4"), True, "does not give its size"),
         (b"SSH-2.0\r\n", True, "broke"),
+        (b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n{}", True, "broke"),
+        (CHUNKED + b"2\r\n{}\r\n", True, "broke"),
+        (CHUNKED + b'7\r\n{"Recor\r\na\r\ndType": 5}\r\n0\r\n\r\n', True, "damaged: Attr"),
         (b"HTTP/1.1 200 OK\r\nContent-Length: 9999999999\r\n\r\n", False, "over the limit"),
         (
             http(200, b"x", "Content-Encoding: zstd", "x-datahub-content-raw-size: 9999999999"),
@@ -238,7 +244,7 @@ def test_a_redirect_is_not_followed(hub):
             "clock",
         ),
     ],
-    ids=range(12),
+    ids=range(15),
 )
 def test_odd_replies(reply, transient, message):
     with answering(reply) as endpoint, pytest.raises(SourceError, match=message) as caught:

@@ -1,8 +1,10 @@
 """Seeded property tests: what is written is read back, and damage is never a crash."""
 
+import operator
 import struct
 import tracemalloc
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -10,6 +12,7 @@ from hypothesis import strategies as st
 
 from easyrec_stream.inputs.datahub import pages, wire
 from easyrec_stream.inputs.datahub.batches import open_batch
+from easyrec_stream.inputs.datahub.records import Records
 from easyrec_stream.inputs.datahub.spelling import respell, spell
 from easyrec_stream.protos.datahub_pb2 import Data, Field, ReadReply, Record
 from tests.support.datahub_batches import (
@@ -126,6 +129,23 @@ def test_any_bytes_are_read_as_the_protobuf_library_does(rows, places, edits):
     expected = [[row[p] if row and p < len(row) else None for row in rows] for p in places]
     assert [c.to_pylist() for c in pages.read_columns(records, places, malformed)] == expected
     assert malformed == [place for place, row in enumerate(rows) if row is None]
+
+
+@given(st.lists(st.lists(st.binary(max_size=3))), st.slices(12))
+def test_records_are_joined_and_cut_like_a_list(groups, part):
+    joined, expected = Records([]), []
+    for group in groups:
+        joined, expected = joined + group, expected + group
+    part = slice(part.start, part.stop)
+    assert (list(joined[part]), len(joined[part])) == (expected[part], len(expected[part]))
+    assert list(operator.add([b"first"], joined)) == [b"first", *expected]
+
+
+@pytest.mark.parametrize("span", [(-1, 1), (2, 1), (0, 5), (5, 5)])
+def test_a_record_outside_its_reply_is_refused(span):
+    records = Records([(np.zeros(4, np.uint8), np.array([span], np.int64))])
+    with pytest.raises(ValueError, match="outside its reply"):
+        pages.read_columns(records, [0], [])
 
 
 def test_unknown_protobuf_fields_are_passed_over_and_a_broken_record_costs_itself():
