@@ -124,14 +124,16 @@ def polars_hashed(path: Path, workload: Workload) -> Sample:
 
     numbers = [f"n{number + 1}" for number in range(workload.numbers)]
     ids = [f"c{number + 1}" for number in range(workload.ids)]
-    clock = Clock()
-    if path.suffix == ".parquet":
+    clock, is_parquet = Clock(), path.suffix == ".parquet"
+    if is_parquet:
         frame = pl.scan_parquet(path)
     else:
         types = dict.fromkeys(numbers, pl.Float32) | dict.fromkeys(ids, pl.String)
         frame = pl.scan_csv(path, has_header=False, schema={"label": pl.Int32} | types)
     encoded = frame.select("label", pl.col(numbers).cast(pl.Float32), pl.col(ids).hash() % BUCKETS)
-    return clock.sample(sum(map(len, encoded.collect_batches())))
+    # Each format is collected in the way that costs polars the least.
+    parts = [encoded.collect(engine="streaming")] if is_parquet else encoded.collect_batches()
+    return clock.sample(sum(map(len, parts)))
 
 
 def text_lines(path: str, workload: Workload) -> Sample:

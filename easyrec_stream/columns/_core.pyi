@@ -63,14 +63,17 @@ def longest_value(page: bytes, /) -> int | None:
     """Of values that each follow their 32-bit length; None if the bytes are not such."""
 
 def read_reply(
-    payload: bytes, sequence_field: int, time_field: int, data_field: int, /
-) -> tuple[Any, list[bytes], Any, Any]:
-    """A DataHub reply without its records; and their data, int64 sequences and int64 times."""
+    payload: Any, sequence_field: int, time_field: int, data_field: int, /
+) -> tuple[Any, Any, Any, Any]:
+    """A DataHub reply without its records; and as int64, their spans, sequences and times."""
 
 def read_fields(
-    records: tuple[bytes, ...], places: tuple[int, ...], schema: Any, /
+    pieces: tuple[tuple[Any, Any], ...], places: tuple[int, ...], schema: Any, /
 ) -> tuple[Any, Any]:
-    """Binary columns from DataHub's `Data` messages, and the int64 places of malformed ones."""
+    """Binary columns from DataHub's `Data` messages, and the int64 places of malformed ones.
+
+    A piece is a reply's bytes, and the start and end in them of each of some records.
+    """
 
 def encode_rows(parts: tuple[Any, ...], batch: Any, /) -> tuple[Any, Any, dict[int, Any]]:
     """The encoded rows' int64 starts and their bytes, and by part a bool for each malformed row."""

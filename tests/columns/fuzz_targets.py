@@ -19,6 +19,7 @@ from easyrec_stream.features.checks import ValueChecks
 from easyrec_stream.features.encoding import Encoding
 from easyrec_stream.features.parts import Part, PartKind, numbers_part
 from easyrec_stream.inputs.datahub import pages
+from easyrec_stream.inputs.datahub.records import Records
 from easyrec_stream.protos.datahub_pb2 import BatchReadReply, Data, Field, ReadReply, Record
 from easyrec_stream.rows.ambiguous_ids import Form
 from tests.support import reference
@@ -137,11 +138,28 @@ def data_of(rng):
 def datahub_records(rng):
     records = [mutated(rng, data_of(rng).SerializeToString()) for _ in range(row_count(rng))]
     places, malformed = rng.sample(range(7), rng.randint(1, 3)), []
-    columns = pages.read_columns(records, places, malformed)
+    cut = rng.randint(0, len(records))
+    pieces = Records.of(records)[:cut] + records[cut:]
+    columns = pages.read_columns(pieces, places, malformed)
     rows = list(map(reference.record_values, records))
     assert malformed == [number for number, row in enumerate(rows) if row is None]
     for at, column in zip(places, columns, strict=True):
         assert column.to_pylist() == [row[at] if row and at < len(row) else None for row in rows]
+
+
+def datahub_spans(rng):
+    reply = np.frombuffer(data_of(rng).SerializeToString(), np.uint8).copy()
+    edges = [-(2**63), -1, 2**63 - 1, *range(len(reply) + 2)]
+    start, end = rng.choices(edges, k=2)
+    records = Records([(reply, np.array([[start, end]], np.int64))])
+    try:
+        [column] = pages.read_columns(records, [0], [])
+    except ValueError:
+        assert not 0 <= start <= end <= len(reply)
+    else:
+        assert 0 <= start <= end <= len(reply)
+        row = reference.record_values(reply[start:end].tobytes())
+        assert column.to_pylist() == [row[0] if row else None]
 
 
 def datahub_replies(rng):
@@ -156,7 +174,7 @@ def datahub_replies(rng):
     except (ValueError, DecodeError):
         return
     reply = BatchReadReply.FromString(payload)
-    assert page.records == [record.data for record in reply.records]
+    assert list(page.records) == [record.data for record in reply.records]
     assert page.times.tolist() == [record.time for record in reply.records]
 
 
@@ -357,7 +375,7 @@ def one_pass(rng):
 
 TARGETS = [
     *(delimited_rows, features) * 3,
-    *(text_columns, number_columns, shuffling, datahub_records, datahub_replies),
+    *(text_columns, number_columns, shuffling, datahub_records, datahub_spans, datahub_replies),
     *(blocks_of_bytes, bitmaps, embeddings, id_maps, id_columns),
     *(short_numbers, dictionaries, one_pass, one_pass),
 ]
