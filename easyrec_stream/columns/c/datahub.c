@@ -162,6 +162,8 @@ static bool read_fields(const Text *records, int64_t rows, const int32_t *places
     for (int64_t first = 0; ok && first < rows; first += BLOCK_ROWS) {
         int size = rows - first < BLOCK_ROWS ? (int)(rows - first) : BLOCK_ROWS;
         for (int i = 0; i < size; i++) {
+            /* The records lie too far apart for the processor to fetch their beginnings ahead. */
+            if (first + i + BLOCK_ROWS < rows) __builtin_prefetch(records[first + i + BLOCK_ROWS].at);
             Py_ssize_t found = read_values(records[first + i], values + i, wanted);
             if (found < 0) PUSH(malformed, int64_t, first + i);
             for (found = found < 0 ? 0 : found; found < wanted; found++) values[found * BLOCK_ROWS + i] = (Text){0};
