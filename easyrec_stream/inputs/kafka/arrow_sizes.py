@@ -51,10 +51,10 @@ class _FlatbufferTable:
         return int(struct.unpack_from(layout, self._data, place)[0])
 
 
-def decoded_size(value: bytes) -> tuple[int, int]:
-    """Returns the rows and bytes. An invalid value may raise `struct.error` or an Arrow error."""
+def decoded_size(messages: list[pa.ipc.Message]) -> tuple[int, int]:
+    """Returns the rows and bytes. An invalid message may raise `struct.error`."""
     rows = nbytes = 0
-    for message in _messages(value):
+    for message in messages:
         if message.type not in ("record batch", "dictionary"):
             continue
         batch = _FlatbufferTable(message.metadata.to_pybytes()).table(2)
@@ -92,11 +92,15 @@ def repeated_bytes(array: pa.Array) -> int:
     return int(pc.sum(lengths.take(array.indices)).as_py() or 0)
 
 
-def _messages(value: bytes) -> Iterator[pa.ipc.Message]:
+def ipc_messages(value: bytes) -> list[pa.ipc.Message]:
+    """The parts of a stream or file, still encoded. Those of a stream begin with its schema."""
     if not value.startswith(FILE_MAGIC):
-        yield from pa.ipc.MessageReader.open_stream(value)
-        return
+        source = pa.BufferReader(value)
+        messages = list(pa.ipc.MessageReader.open_stream(source))
+        if value[source.tell() :].strip(b"\0"):
+            raise ValueError("more follows the stream, and its rows would go uncounted")
+        return messages
     end = len(value) - len(FILE_MAGIC) - 4
     footer = _FlatbufferTable(value[end - struct.unpack_from("<i", value, end)[0] : end])
-    for start, *_ in (*footer.structs(2, "<qqq"), *footer.structs(3, "<qqq")):
-        yield pa.ipc.read_message(pa.py_buffer(value)[start:])
+    blocks = (*footer.structs(2, "<qqq"), *footer.structs(3, "<qqq"))
+    return [pa.ipc.read_message(pa.py_buffer(value)[start:]) for start, *_ in blocks]

@@ -17,6 +17,7 @@ from easyrec_stream.errors import ConfigError
 from easyrec_stream.inputs.kafka.arrow_sizes import (
     FILE_MAGIC,
     decoded_size,
+    ipc_messages,
     may_repeat,
     repeated_bytes,
 )
@@ -45,6 +46,10 @@ class _Layout(NamedTuple):
     repeating: list[int]
     #: Where each wanted column is, or None until a message has been matched to the config.
     places: dict[str, int] | None = None
+    #: The schema as the streams encode it, if their batches can be read without the rest.
+    header: bytes | None = None
+    #: The schema for reading those batches. Its text is bytes, since each row is checked later.
+    batch_schema: pa.Schema | None = None
 
 
 class _MessageRows(NamedTuple):
@@ -58,6 +63,9 @@ class _MessageRows(NamedTuple):
     rule: str | None = None
     #: Where each wanted column is in `table`. None if the rows are blank.
     places: dict[str, int] | None = None
+
+    def can_join(self, other: "_MessageRows") -> bool:
+        return self.places is other.places and self.table.schema == other.table.schema
 
 
 class _ColumnMismatchError(Exception):
@@ -79,7 +87,7 @@ class ArrowValues(Format):
         for part in map(self._part, values):
             if isinstance(part, Damage):
                 return self._chunk(parts) if parts else Chunk(damage=part)
-            if parts and part.places is not parts[0].places:
+            if parts and not part.can_join(parts[0]):
                 break
             parts.append(part)
             if (nbytes := nbytes + part.nbytes) >= self._budget.fetch_bytes:
@@ -90,10 +98,11 @@ class ArrowValues(Format):
         if value is None:
             return _MessageRows(self._blank(1), rule=TOMBSTONE)
         try:
-            rows, nbytes = decoded_size(value)
+            messages = ipc_messages(value)
+            rows, nbytes = decoded_size(messages)
             nbytes += rows * self._row_bytes
             if nbytes <= self._limit:
-                table = _parse(value)
+                table = _validated(self._parse(value, messages))
                 layout = self._layout_of(table.schema)
                 for place in layout.repeating:
                     nbytes += sum(map(repeated_bytes, table.column(place).chunks))
@@ -111,7 +120,7 @@ class ArrowValues(Format):
         try:
             if layout.places is None:
                 places = self._match(self._with_paths(table))
-                layout = self._layout = layout._replace(places=places)
+                layout = self._layout = _with_header(layout._replace(places=places), messages)
         except _ColumnMismatchError as error:
             # Stopping would leave the job stuck at this message, after every restart too. Its
             # rows count one by one, so that max_bad_record_ratio still stops a lasting change.
@@ -120,8 +129,18 @@ class ArrowValues(Format):
             return _MessageRows(self._blank(len(table)), nbytes, _faults(reason, table, value))
         return _MessageRows(table, nbytes, places=layout.places)
 
+    def _parse(self, value: bytes, messages: list[pa.ipc.Message]) -> pa.Table:
+        if value.startswith(FILE_MAGIC):
+            return pa.ipc.open_file(value).read_all()
+        known = self._layout
+        if known and messages and messages[0].metadata.to_pybytes() == known.header:
+            # Parsing the schema again would cost more than reading a few hundred rows.
+            batches = [pa.ipc.read_record_batch(each, known.batch_schema) for each in messages[1:]]
+            return pa.Table.from_batches(batches, known.batch_schema)
+        return pa.ipc.open_stream(value).read_all()
+
     def _layout_of(self, schema: pa.Schema) -> _Layout:
-        if (known := self._layout) and known.schema == schema:
+        if (known := self._layout) and schema in (known.batch_schema, known.schema):
             return known
         _ = schema.names  # Raises if a name is not UTF-8.
         return _Layout(
@@ -139,8 +158,10 @@ class ArrowValues(Format):
                 filtered[end - 1] = part.rule
         table = pa.concat_tables(part.table for part in parts)
         if places := parts[0].places:
-            table = self._with_paths(table)
-            table = pa.table({name: _plain(table.column(at)) for name, at in places.items()})
+            table = self._with_paths(table).select(places.values()).rename_columns(list(places))
+            if any(map(pa.types.is_dictionary, table.schema.types)):
+                table = pa.table(list(map(_plain, table.columns)), table.column_names)
+            table = table.combine_chunks()
         messages = np.repeat(np.arange(len(parts)), sizes)
         return Chunk(table, messages, faults=faults, filtered=filtered)
 
@@ -184,14 +205,18 @@ class ArrowValues(Format):
         return pa.table(dict.fromkeys(self._schema.columns, pa.nulls(rows)))
 
 
-def _parse(value: bytes) -> pa.Table:
-    if value.startswith(FILE_MAGIC):
-        table = pa.ipc.open_file(value).read_all()
-    else:
-        source = pa.BufferReader(value)
-        table = pa.ipc.open_stream(source).read_all()
-        if value[source.tell() :].strip(b"\0"):
-            raise ValueError("more follows the stream, and its rows would go uncounted")
+def _with_header(layout: _Layout, messages: list[pa.ipc.Message]) -> _Layout:
+    """Leaves the layout as it is for a file, or for a stream that has dictionaries."""
+    kinds = [message.type for message in messages]
+    if kinds[:1] != ["schema"] or "dictionary" in kinds:
+        return layout
+    if pa.ipc.read_schema(messages[0]) != layout.schema:
+        return layout  # The table's byte order or its text has been converted.
+    fields = [field.with_type(_BYTES.get(field.type.id, field.type)) for field in layout.schema]
+    return layout._replace(header=messages[0].metadata.to_pybytes(), batch_schema=pa.schema(fields))
+
+
+def _validated(table: pa.Table) -> pa.Table:
     try:
         table.validate(full=True)
     except pa.ArrowInvalid:

@@ -1,6 +1,7 @@
 """Delimited, JSON and Arrow values, read and written."""
 
 import json
+import struct
 
 import numpy as np
 import pyarrow as pa
@@ -259,6 +260,18 @@ def test_arrow_messages_of_one_schema_make_one_chunk_and_keep_their_own_dictiona
     assert list(first.sequences) == first.rows["id"].to_pylist() == [0, 0, 1, 2, 2]
     assert first.rows["text"].to_pylist() == ["a", "b", "b", "c", "a"]
     assert second.rows["id"].to_pylist() == [3]
+
+
+def test_later_arrow_messages_of_a_known_schema_are_checked_like_the_first():
+    def message(number, text=b"text"):
+        value = arrow_value({"label": [1, 1], "id": [number, -number], "text": ["abcd", "efgh"]})
+        return value.replace(b"abcd", text)
+
+    valid, invalid = message(2), "it is not valid Arrow IPC"
+    offsets_out_of_order = valid.replace(struct.pack("<3i", 0, 4, 8), struct.pack("<3i", 0, 9, 8))
+    values = [message(1), valid, message(3, b"a\xffcd"), offsets_out_of_order, valid[:-20]]
+    fates = arrow_fates(*values, valid + valid, message(4))
+    assert fates == [1, -1, 2, -2, "invalid UTF-8", -3, invalid, invalid, invalid, 4, -4]
 
 
 def test_an_arrow_column_name_that_is_not_utf8_is_damage():
