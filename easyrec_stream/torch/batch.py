@@ -10,7 +10,8 @@ import torch
 from easyrec_stream.config.fields import features_by_name
 from easyrec_stream.features.encoding import EncodedBatch, Encoding
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
-from easyrec_stream.run.prefetch import Prepare
+from easyrec_stream.run.prefetch import Prefetcher
+from easyrec_stream.run.session import Session
 from easyrec_stream.validation.validate import require_valid_features
 
 
@@ -161,10 +162,12 @@ class Batch:
         return moved
 
 
-def batch_converter(config: EasyRecConfig) -> Prepare:
+def prefetch_batches(session: Session, config: EasyRecConfig) -> Prefetcher:
+    """Starts to read the session's input as `Batch`es, which its decoding threads encode."""
     require_valid_features(config)
     encoding = Encoding(config)
-    return lambda batch: [Batch(EncodedBatch(encoding, batch))]
+    session.source.encode_ahead(encoding)
+    return session.prefetch(lambda batch: [Batch(EncodedBatch(encoding, batch))])
 
 
 def _declare_pipelineable() -> None:

@@ -16,7 +16,7 @@ from easyrec_stream.run.loop import TrainingLoop, Vote
 from easyrec_stream.run.prefetch import Prefetched
 from easyrec_stream.run.session import Session
 from easyrec_stream.run.stopping import SignalExit, Stopper
-from easyrec_stream.torch.batch import Batch, batch_converter
+from easyrec_stream.torch.batch import Batch, prefetch_batches
 from easyrec_stream.torch.ranks import Ranks, Turn
 from easyrec_stream.torch.tracker import BatchTracker, HandedOut, is_drawn_by_pipeline
 from easyrec_stream.validation.adapters import STREAM_DATASET
@@ -86,7 +86,7 @@ class SharedRead:
             # This session has no model_dir, and no settings for saving or stopping.
             session = Session(EasyRecConfig(), source, ranks.index, ranks.count)
             session.all_gather, session.stopper = ranks.all_gather, self.stopper
-            with contextlib.closing(session.prefetch(batch_converter(self._config))):
+            with contextlib.closing(prefetch_batches(session, self._config)):
                 loop = _ReadingLoop(session, ranks, self)
                 # Until every rank knows its start, the merged offset would lack some shards.
                 if loop.await_start():

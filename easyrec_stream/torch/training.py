@@ -15,7 +15,7 @@ from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.run.loop import TrainingLoop, Vote
 from easyrec_stream.run.prefetch import Prefetched
 from easyrec_stream.run.session import Session
-from easyrec_stream.torch.batch import Batch, batch_converter
+from easyrec_stream.torch.batch import Batch, prefetch_batches
 from easyrec_stream.torch.model import torch_observers
 from easyrec_stream.torch.optimizers import watching_steps
 from easyrec_stream.torch.ranks import Ranks, unwrapped
@@ -113,7 +113,7 @@ class Training:
             session.all_gather = ranks.all_gather
             add_monitor(session)
             session.locate()
-            session.prefetch(batch_converter(config))
+            prefetch_batches(session, config)
             self._state = self._make_state()
             session.restore(self._state)
             session.observers += torch_observers(config, unwrapped(self._model), self._optimizers)
