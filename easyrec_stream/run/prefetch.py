@@ -114,7 +114,8 @@ class Prefetcher:
             with self._changed:
                 self._changed.wait_for(self._has_room)
                 self.ended |= self._closed
-                self._changed.notify_all()
+                if self.ended:
+                    self._changed.notify_all()
 
     def _draw(self) -> None:
         """Takes one batch from the input, or returns after `IDLE_SECS` without rows."""
