@@ -20,7 +20,8 @@ def to_torch(config: str) -> Sample:
     from easyrec_stream.torch import StreamDataset
 
     dataset, clock = StreamDataset(es.parse_config(config)), Clock()
-    return clock.sample(sum(len(batch.labels["label"]) for batch in dataset))
+    # The ids become tensors on first use, so a reader that ignored them would look faster.
+    return clock.sample(sum(len(batch.labels["label"]) for batch in dataset if batch.ids))
 
 
 def to_torchrec(config: str) -> Sample:

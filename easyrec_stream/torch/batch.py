@@ -2,13 +2,15 @@
 
 import copy
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 
+from easyrec_stream.columns.arrays import Int64s
 from easyrec_stream.config.fields import features_by_name
-from easyrec_stream.features.encoding import EncodedBatch, Encoding
+from easyrec_stream.features.encoding import EncodedBatch, EncodedIds, Encoding
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.run.prefetch import Prefetcher
 from easyrec_stream.run.session import Session
@@ -56,9 +58,11 @@ class Batch:
     #: See `track`. Copies of the batch share the list.
     _derived: list[torch.Tensor] | None = None
     _sparse_features: Any = None
+    #: The ids until they are first used as tensors, which TorchRec's models never do.
+    _id_arrays: dict[str, EncodedIds] | None = None
 
     def __init__(self, rows: EncodedBatch) -> None:
-        self.ids = {name: Ids(*map(_tensor, ids)) for name, ids in rows.ids.items()}
+        self._id_arrays = rows.ids
         self.dense = {name: _tensor(numbers) for name, numbers in rows.dense.items()}
         self.labels = {name: _tensor(numbers) for name, numbers in rows.labels.items()}
         self.weight: torch.Tensor | None = _tensor(rows.weight)
@@ -76,6 +80,16 @@ class Batch:
     def __repr__(self) -> str:
         return f"<torch Batch of {len(self)} rows>"
 
+    @property
+    def ids(self) -> dict[str, Ids]:
+        if (arrays := self._id_arrays) is not None:
+            self.ids = {name: Ids(*map(_tensor, ids)) for name, ids in arrays.items()}
+        return self._ids
+
+    @ids.setter
+    def ids(self, ids: dict[str, Ids]) -> None:
+        self._ids, self._id_arrays = ids, None
+
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> Self:
         return self._moved(lambda tensor: tensor.to(device, non_blocking=non_blocking))
 
@@ -85,7 +99,7 @@ class Batch:
     def record_stream(self, stream: torch.Stream) -> None:
         """Keeps the batch's memory on a GPU from being reused while `stream` works on it."""
         optional = [self.weight, self.hard_neg_indices]
-        ids = [tensor for each in self.ids.values() for tensor in each]
+        ids = [] if self._id_arrays else [tensor for each in self.ids.values() for tensor in each]
         for tensor in [
             *self._buffers,
             *ids,
@@ -117,22 +131,31 @@ class Batch:
 
     def jagged(self, keys: Sequence[str] | None = None) -> Jagged:
         """The ids of these features, or of all. If any has weights, the rest get weight 1."""
-        keys = list(self.ids if keys is None else keys)
-        parts = [self.ids[key] for key in keys]
+        arrays = None if torch.compiler.is_compiling() else self._id_arrays
+        ids: Mapping[str, Any] = arrays or self.ids
+        join: Callable[[list[Any]], torch.Tensor] = _joined if arrays else torch.cat
+        keys = list(ids if keys is None else keys)
+        parts = [ids[key] for key in keys]
         weights = None
         if any(part.weights is not None for part in parts):
             ones = self._buffers[1].new_ones
             weights = torch.cat(
-                [ones(len(part.values)) if part.weights is None else part.weights for part in parts]
+                [
+                    ones(len(part.values))
+                    if part.weights is None
+                    else torch.as_tensor(part.weights)
+                    for part in parts
+                ]
             )
         offsets = [part.offsets for part in parts]
         if all(each.shape == offsets[0].shape for each in offsets):
-            lengths = torch.stack(offsets).diff().flatten()
+            lengths = join(offsets).view(len(parts), -1).diff().view(-1)
         else:
             # With a sampler, the items' features have more rows.
-            lengths = torch.cat([each.diff() for each in offsets])
-        values = torch.cat([part.values for part in parts])
-        return Jagged(keys, self._tracked(values), weights, lengths)
+            lengths = torch.cat([torch.as_tensor(each).diff() for each in offsets])
+        values = join([part.values for part in parts])
+        # A pipeline may free the values early, which it can do only with PyTorch's own memory.
+        return Jagged(keys, self._tracked(values.clone() if arrays else values), weights, lengths)
 
     def _tracked(self, tensor: torch.Tensor) -> torch.Tensor:
         if self._derived is not None:
@@ -142,11 +165,12 @@ class Batch:
     def _moved(self, move: Callable[[torch.Tensor], torch.Tensor]) -> Self:
         """Moves the buffers, since two copies to a device cost far less than one for each field."""
         buffers = [self._tracked(move(buffer)) for buffer in self._buffers]
+        has_moved = buffers[0] is not self._buffers[0]
 
         def view(tensor: Any) -> Any:
             if tensor is None:
                 return None
-            for old, new in zip(self._buffers, buffers, strict=True):
+            for old, new in zip(self._buffers, buffers, strict=True) if has_moved else ():
                 start = (tensor.data_ptr() - old.data_ptr()) // old.element_size()
                 is_part = tensor.dtype == old.dtype and 0 <= start < len(old)
                 if is_part and tensor.device == old.device and tensor.is_contiguous():
@@ -155,7 +179,8 @@ class Batch:
 
         moved = copy.copy(self)
         moved._buffers, moved._sparse_features = buffers, None
-        moved.ids = {name: Ids(*map(view, ids)) for name, ids in self.ids.items()}
+        if has_moved or not self._id_arrays:
+            moved.ids = {name: Ids(*map(view, ids)) for name, ids in self.ids.items()}
         moved.dense = {name: view(numbers) for name, numbers in self.dense.items()}
         moved.labels = {name: view(numbers) for name, numbers in self.labels.items()}
         moved.weight, moved.hard_neg_indices = view(self.weight), view(self.hard_neg_indices)
@@ -174,6 +199,11 @@ def _declare_pipelineable() -> None:
     """TorchRec's pipelines check a batch's class. TorchRec is optional, so it is not imported."""
     if pipelineable := getattr(sys.modules.get("torchrec.streamable"), "Pipelineable", None):
         pipelineable.register(Batch)
+
+
+def _joined(arrays: list[Int64s]) -> torch.Tensor:
+    """`np.concatenate` would give up the GIL and wait for it again for each array."""
+    return torch.from_numpy(np.frombuffer(bytearray().join(arrays), np.int64))
 
 
 def _tensor(array: Any) -> Any:

@@ -67,7 +67,9 @@ class HandedOut:
         self.stage = Stage.BACKPROPAGATED
 
     def addresses(self) -> set[int]:
-        return set(_addresses([list(_tensors(self.turn.batch)), self.derived]))
+        batch = self.turn.batch
+        # Reading `ids` makes their tensors, which a copy of the batch may have done already.
+        return set(_addresses([batch.ids, list(_tensors(batch)), self.derived]))
 
 
 class BatchTracker:

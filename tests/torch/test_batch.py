@@ -1,6 +1,9 @@
+import pickle
+
 import numpy as np
 import pytest
 import torch
+from torch.utils.data import DataLoader
 
 import easyrec_stream as es
 from easyrec_stream.torch import Batch, feature_sizes
@@ -54,12 +57,47 @@ def test_ids_fit_an_embedding_bag(encoded):
     assert bag(values, offsets, weights).tolist() == [[0], [4 * 2 + 5 * 3 + 6]]
 
 
-def test_jagged_is_feature_by_feature(encoded):
-    keys, values, weights, lengths = Batch(encoded).jagged()
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda batch: batch,
+        lambda batch: batch.ids and batch,
+        lambda batch: batch.to("cpu"),
+        lambda batch: pickle.loads(pickle.dumps(batch)),
+        lambda batch: next(iter(DataLoader([batch], batch_size=None, num_workers=1))),
+    ],
+    ids=["new", "with ids as tensors", "copied", "pickled", "from a worker"],
+)
+def test_jagged_is_feature_by_feature(encoded, change):
+    batch = change(Batch(encoded))
+    keys, values, weights, lengths = batch.jagged()
     assert keys == ["user", "tags"]
     assert (values.tolist(), lengths.tolist()) == ([7, 9, 4, 5, 6], [1, 1, 0, 3])
     assert weights.tolist() == [1, 1, 2, 3, 1]
-    assert Batch(encoded).jagged(["user"]).weights is None
+    assert batch.jagged(["user"]).weights is None
+    assert batch.jagged(["tags", "user"]).lengths.tolist() == [0, 3, 1, 1]
+    # TorchRec's pipelines do this with free_features_storage_early.
+    assert batch.sparse_features.clear_storage() > 0
+    assert batch.ids["tags"].values.tolist() == [4, 5, 6]
+
+
+def test_jagged_has_the_ids_that_the_loop_has_replaced(encoded):
+    batch = Batch(encoded)
+    batch.ids["user"] = batch.ids["user"]._replace(values=torch.tensor([1, 2]))
+    assert batch.to("cpu").jagged().values.tolist() == [1, 2, 4, 5, 6]
+
+
+def test_a_compiled_model_takes_a_batch_in_one_graph(encoded):
+    graphs = []
+
+    @torch.compile(fullgraph=True, backend=lambda graph, inputs: graphs.append(graph) or graph)
+    def model(batch):
+        return batch.jagged().lengths.sum() + batch.ids["user"].values + batch.dense["price"][:, 0]
+
+    assert model(Batch(encoded)).tolist() == [12.5, 15.5]
+    encoded.ids["user"].values[:] = 0
+    assert model(Batch(encoded)).tolist() == [5.5, 6.5]
+    assert len(graphs) == 1
 
 
 def test_a_move_copies_two_buffers_and_keeps_each_value(encoded):

@@ -61,7 +61,12 @@ def assert_each_once(config):
 @pytest.mark.parametrize("depth", [1, 3])
 @pytest.mark.parametrize(
     "convert",
-    [lambda batch: batch.to("cpu"), lambda batch: ids_of(batch)[:], lambda it: it.jagged().values],
+    [
+        lambda batch: batch.to("cpu"),
+        lambda batch: ids_of(batch.to("cpu")),
+        lambda batch: ids_of(batch)[:],
+        lambda it: it.jagged().values,
+    ],
 )
 def test_a_batch_that_is_only_read_ahead_does_not_count(configure, capsys, depth, convert):
     for train_config in ("num_steps: 12", ""):
