@@ -36,6 +36,9 @@ def fingerprint(text: bytes, /) -> int:
 def bitmap_text(flags: Any, /) -> str:
     """Contiguous bools as bits, in a zlib stream that is not compressed, in base64."""
 
+def mark_rows(done: Any, times: Any, rows: Any, first: int, newest: int, /) -> int:
+    """Sets `done[rows - first]`, and returns the latest of `newest` and those rows' int64 times."""
+
 def check(parts: tuple[Any, ...], batch: Any, /) -> tuple[dict[int, Any], dict[int, Any]]:
     """By the place of each part that some rows do not suit, a bool for each row.
 
@@ -56,8 +59,8 @@ def decode(
 def gather(batches: tuple[Any, ...], rows: Any, schema: Any, /) -> Any:
     """A record batch of these rows, which are int64 and counted through all the batches."""
 
-def line_offsets(text: bytes, /) -> Any:
-    """As int64: 0, and the place after each line feed."""
+def line_offsets(text: bytes, /) -> tuple[Any, bool]:
+    """As int64, 0 and the place after each line feed; and whether it has a quote, CR or NUL."""
 
 def longest_value(page: bytes, /) -> int | None:
     """Of values that each follow their 32-bit length; None if the bytes are not such."""

@@ -52,11 +52,14 @@ class RowReferences(NamedTuple):
     rows: Int64s
 
     @classmethod
-    def of(cls, encoded: Sequence[pa.Array]) -> "RowReferences":
-        """All the rows of these results of `Encoding.encode_rows`, one after another."""
-        starts, chunks = zip(*map(_starts_and_bytes, encoded), strict=True)
-        rows = [each + (number << _START_BITS) for number, each in enumerate(starts)]
-        return cls(chunks, np.concatenate(rows))
+    def of(cls, encoded: Sequence[tuple[pa.Array, Int64s | None]]) -> "RowReferences":
+        """From results of `Encoding.encode_rows`, each with the rows to take or None for all."""
+        chunks, rows = [], []
+        for number, (array, places) in enumerate(encoded):
+            starts = np.frombuffer(array.buffers()[1], np.int64, len(array), 8 * array.offset)
+            rows.append((starts if places is None else starts[places]) + (number << _START_BITS))
+            chunks.append(np.frombuffer(array.buffers()[2], np.uint8))
+        return cls(tuple(chunks), np.concatenate(rows))
 
     def at(self, rows: Int64s | slice) -> "RowReferences":
         return RowReferences(self.chunks, self.rows[rows])
@@ -110,6 +113,7 @@ class Encoding:
         self._schema = pa.schema((name, settings.ARROW_TYPES[types[name]]) for name in places)
         self._columns = list(places)
         self._ids = {name: part for name, part in parts.items() if part.has_ids}
+        self._id_arrays = [(name, p.has_weights, p.has_steps) for name, p in self._ids.items()]
         dense = {name: part for name, part in parts.items() if not part.has_ids}
         #: The number of rows in the embedding table, for each feature in `ids`.
         self.table_sizes = {name: part.size for name, part in self._ids.items()}
@@ -124,7 +128,10 @@ class Encoding:
 
     def encode(self, table: pa.Table) -> "EncodedRows":
         """`table` holds the input fields in use, without nulls, as `Batch.table` does."""
-        return EncodedRows(self, table, *self.lay_out(RowReferences.of([self.encode_rows(table)])))
+        return EncodedRows(self, table, *self.lay_out(self._references(table)))
+
+    def _references(self, table: pa.Table) -> RowReferences:
+        return RowReferences.of([(self.encode_rows(table), None)])
 
     def encode_rows(self, table: pa.Table) -> pa.Array:
         """The first step of `encode`: a binary value for each row, with all its ids and numbers."""
@@ -213,22 +220,29 @@ class EncodedRows:
     def ids(self) -> dict[str, EncodedIds]:
         integers, items, rows = self.integers, self.encoding._items, len(self)
         longer = dict.fromkeys(items.table_sizes, self.item_rows) if items else {}
-        return {
-            name: EncodedIds(
+        found = {}
+        for (name, has_weights, has_steps), (offsets, values, steps, floats, count) in zip(
+            self.encoding._id_arrays, self.spans.tolist(), strict=False
+        ):
+            arrays = (
                 integers[values : values + count],
                 integers[offsets : offsets + (longer.get(name) or rows) + 1],
-                self.floats[floats : floats + count] if part.has_weights else None,
-                integers[steps : steps + count] if part.has_steps else None,
+                self.floats[floats : floats + count] if has_weights else None,
+                integers[steps : steps + count] if has_steps else None,
             )
-            for (name, part), (offsets, values, steps, floats, count) in zip(
-                self.encoding._ids.items(), self.spans.tolist(), strict=False
-            )
-        }
+            # A named tuple's own constructor would take a third of this loop's time.
+            found[name] = tuple.__new__(EncodedIds, arrays)
+        return found
 
     @cached_property
     def dense(self) -> dict[str, Floats]:
-        widths = enumerate(self.encoding.widths.items(), len(self.encoding.table_sizes))
-        return {name: self._numbers(index).reshape(-1, width) for index, (name, width) in widths}
+        spans = self.spans[len(self.encoding.table_sizes) :, FLOATS:].tolist()
+        return {
+            name: self.floats[start : start + count].reshape(-1, width)
+            for (name, width), (start, count) in zip(
+                self.encoding.widths.items(), spans, strict=False
+            )
+        }
 
     @cached_property
     def labels(self) -> dict[str, Floats]:
@@ -252,7 +266,7 @@ class EncodedBatch(EncodedRows):
     """A `Batch`, encoded."""
 
     def __init__(self, encoding: Encoding, batch: Any) -> None:
-        rows = batch.references(encoding) or RowReferences.of([encoding.encode_rows(batch.table)])
+        rows = batch.references(encoding) or encoding._references(batch.table)
         super().__init__(encoding, batch, *encoding.lay_out(rows))
         if (items := batch.items) is not None:
             encoding._add_items(self, items)
@@ -260,14 +274,6 @@ class EncodedBatch(EncodedRows):
         #: Covers all that this worker has handed over, up to and including this batch.
         self.offset: str = batch.offset
         self.origins = batch.origins
-
-
-def _starts_and_bytes(encoded: pa.Array) -> tuple[Int64s, npt.NDArray[np.uint8]]:
-    _, starts, data = encoded.buffers()
-    return (
-        np.frombuffer(starts, np.int64, len(encoded), 8 * encoded.offset),
-        np.frombuffer(data, np.uint8),
-    )
 
 
 def _joined(first: npt.NDArray[Any], second: npt.NDArray[Any]) -> npt.NDArray[Any]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from easyrec_stream.columns.arrays import COLUMN_BYTES, Int64s, gather, one_batch, take
@@ -29,8 +30,14 @@ class CheckedRows:
     #: The rows as `encoding.encode_rows` gives them, if they were encoded ahead.
     encoded: pa.Array | None = None
     encoding: Encoding | None = None
+    #: If set, only these of the rows above are meant. Encoded rows are not copied to drop a few.
+    places: Int64s | None = None
 
     def __len__(self) -> int:
+        return self.held_rows if self.places is None else len(self.places)
+
+    @property
+    def held_rows(self) -> int:
         return len(self.columns if self.encoded is None else self.encoded)
 
     @property
@@ -49,8 +56,15 @@ class CheckedRows:
             return self.data_bytes()
         return max(self.raw.decoded_row_bytes * len(self), self.data_bytes() * 2 / 3)
 
+    def select(self, names: Sequence[str]) -> pa.Table:
+        """These of `columns`."""
+        columns = self.columns.select(names)
+        return columns if self.places is None else gather(columns, self.places)
+
     def table(self) -> pa.Table:
         """All the columns of a batch. This decodes the raw rows, if there are any."""
+        if self.places is not None:
+            return self.copy().table()
         if not self.raw:
             return self.columns
         table = pa.Table.from_batches([self.raw.converter(self.raw.batch).columns])
@@ -59,27 +73,35 @@ class CheckedRows:
         return table
 
     def slice(self, start: int, stop: int) -> "CheckedRows":
-        raw, encoded = self.raw, self.encoded
-        return replace(
-            self,
-            columns=self.columns.slice(start, stop - start),
-            raw=raw and raw._replace(batch=raw.batch.slice(start, stop - start)),
-            encoded=None if encoded is None else encoded.slice(start, stop - start),
-        )
+        if self.encoded is None:
+            return CheckedRows(self.columns.slice(start, stop - start))
+        return self.at(np.arange(start, stop))
 
-    def take(self, rows: Int64s) -> "CheckedRows":
-        """A copy of these rows alone."""
-        raw, encoded = self.raw, self.encoded
-        return replace(
-            self,
-            columns=gather(self.columns, rows) if self.columns.num_columns else self.columns,
-            raw=raw and raw._replace(batch=take(raw.batch, rows)),
-            encoded=None if encoded is None else take(encoded, rows),
+    def at(self, rows: Int64s) -> "CheckedRows":
+        """These rows, without copying them."""
+        return replace(self, places=rows if self.places is None else self.places[rows])
+
+    def without_others(self, rows: Int64s) -> "CheckedRows":
+        """These rows, which are copied unless they are encoded and most of those that are held."""
+        kept = self.at(rows)
+        return kept.copy() if self.encoded is None or 2 * len(rows) < self.held_rows else kept
+
+    def copy(self) -> "CheckedRows":
+        """The same rows, without `places`."""
+        raw, encoded, rows = self.raw, self.encoded, self.places
+        if rows is None:
+            return self
+        return CheckedRows(
+            gather(self.columns, rows) if self.columns.num_columns else self.columns,
+            raw and raw._replace(batch=take(raw.batch, rows)),
+            None if encoded is None else take(encoded, rows),
+            self.encoding,
         )
 
 
 def joined(parts: Sequence[CheckedRows]) -> CheckedRows:
     """A copy of all the rows, one after another. Parts that were read differently are decoded."""
+    parts = [part.copy() for part in parts]
     first, encoded, raw = parts[0], None, None
     if first.encoding and all(part.encoding is first.encoding for part in parts):
         encoded = pa.concat_arrays([part.encoded for part in parts])

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from easyrec_stream.features.negatives import LabelClass, label_classes
 from easyrec_stream.features.parts import Part
 from easyrec_stream.features.settings import SAMPLE_WEIGHT
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
-from easyrec_stream.rows.ambiguous_ids import AmbiguousIds, Spellings
+from easyrec_stream.rows.ambiguous_ids import AmbiguousIds, NumberIds
 from easyrec_stream.rows.checked import CheckedRows, overhead_bytes
 from easyrec_stream.rows.chunk import Chunk, Damage, Fault, as_columns
 from easyrec_stream.rows.decode import Decoded, Decoder, Unfit
@@ -47,15 +47,16 @@ class DecodedChunk:
     #: As in `Verdicts`.
     codes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))
     verdicts: list[Verdict] = field(default_factory=list)
-    #: The reader's chunk, if a row was rejected, and the index in it of this chunk's first row.
+    #: The reader's chunk, if a row is or may yet be rejected, and this chunk's first row in it.
     raw: Chunk | None = None
     raw_start: int = 0
     #: The rows of each class that may be a label's positives, dropped ones included.
     classes: dict[LabelClass, Bools] = field(default_factory=dict)
     #: Dropped rows and defaults have no ids here.
     id_counts: dict[IdLimit, IdCounts] = field(default_factory=dict)
-    #: By id field, how its small numbers are written.
-    spellings: Mapping[str, Set[str]] = field(default_factory=dict)
+    #: By id field, the numbers that `Spellings.judge` must still look at, and those that were new.
+    number_ids: Mapping[str, NumberIds] = field(default_factory=dict)
+    spellings: Mapping[str, str] = field(default_factory=dict)
     nbytes: int = 0
     #: What a row will count for in the shuffle window.
     bytes_per_row: float = 0
@@ -122,14 +123,7 @@ class _EncodingAhead(NamedTuple):
 class Checker:
     """Makes a `DecodedChunk` of a chunk. Thread-safe, so all shards share one."""
 
-    def __init__(
-        self,
-        config: EasyRecConfig,
-        mode: str,
-        schema: Schema,
-        topic: str,
-        spellings: Iterable[Spellings] = (),
-    ) -> None:
+    def __init__(self, config: EasyRecConfig, mode: str, schema: Schema, topic: str) -> None:
         self._schema = schema
         self._topics = topic_names(Scope(config, "read", mode).source)
         self._decoder = Decoder(schema, config.data_config, topic)
@@ -139,7 +133,7 @@ class Checker:
         self._weigher = Weigher(data, mode, schema) if schema.computes_weight else None
         self._value_checks = ValueChecks(config, mode)
         self._labels = settings.labels(data) if mode != "predict" else []
-        self._ambiguous = AmbiguousIds(schema, spellings)
+        self._ambiguous = AmbiguousIds(schema)
         self._targets = dict.fromkeys(schema.labels, "label")
         if schema.weight:
             self._targets[schema.weight] = "weight"
@@ -186,7 +180,7 @@ class Checker:
             _reject([each for each in unfit if each.field in rule_filter.fields], verdicts)
             verdicts.add(~rule_filter.keeps(inputs), Verdict(False, rule_filter.text))
         _reject(unfit, verdicts)
-        spellings = self._ambiguous.reject(decoded, verdicts)
+        number_ids = self._ambiguous.reject(decoded, verdicts)
         for name, role in self._targets.items():
             self._check_target(name, role, decoded, verdicts)
         table = decoded.table
@@ -198,7 +192,7 @@ class Checker:
             table = self._weigher.weigh(table, inputs, shard, sequences, verdicts)
         if table.num_columns >= _MANY_COLUMNS:
             release_free_pages()
-        raw = chunk if any(verdict.rejected for verdict in verdicts.given) else None
+        raw = chunk if number_ids or any(verdict.rejected for verdict in verdicts.given) else None
         rows = CheckedRows(table)
         if ahead:
             encoded = ahead.encoding.finish_rows(decoded.typed.encoded, table, verdicts.codes == 0)
@@ -216,7 +210,7 @@ class Checker:
             raw,
             id_counts=_kept_ids(checked, decoded, verdicts),
             classes=label_classes(self._labels, table),
-            spellings=spellings,
+            number_ids=number_ids,
             nbytes=nbytes + (raw_bytes(raw) if raw else 0),
             bytes_per_row=rows.window_bytes() / len(sequences) + notes_bytes,
         )

@@ -3,7 +3,6 @@
 import logging
 import math
 import time
-from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,6 +14,7 @@ from easyrec_stream.positions.compression import OffsetWriter
 from easyrec_stream.positions.position import EPOCH_STRIDE
 from easyrec_stream.rows.checked import CheckedRows
 from easyrec_stream.rows.checks import DecodedChunk
+from easyrec_stream.rows.spellings import Spellings
 from easyrec_stream.stream.batch import SEQUENCE, SHARD, TAGS, Batch
 from easyrec_stream.stream.fetch import Fetcher
 from easyrec_stream.stream.id_ranges import IdRangeLimit
@@ -59,11 +59,13 @@ class Batcher:
         fetcher: Fetcher,
         reject_policy: RejectPolicy,
         id_ranges: IdRangeLimit,
+        spellings: Spellings,
         settings: BatchSettings,
     ) -> None:
         self._fetcher = fetcher
         self._reject_policy = reject_policy
         self._id_ranges = id_ranges
+        self._spellings = spellings
         self._settings = settings
         rng = np.random.default_rng(settings.seed) if settings.shuffle_rows else None
         self._window = Window(settings.batch_size, rng)
@@ -75,8 +77,6 @@ class Batcher:
         #: The slots whose position may have moved since the last offset.
         self._moved: set[int] = set()
         self._writer = OffsetWriter()
-        #: By id field, the spellings that the positions hold. Each is stored with one shard only.
-        self._spellings: dict[str, set[str]] = defaultdict(set)
         self._rows_left = settings.max_rows
         self._kept_any = False
         self._span_too_long = self._ended = self._warned_of_size = self._warned_of_span = False
@@ -149,8 +149,6 @@ class Batcher:
         self._moved.add(len(self._shards))
         self._shards.append(shard)
         self._trackers.append(PositionTracker(shard, position, self._settings.repeatable))
-        for name, spellings in position.spellings.items():
-            self._spellings[name].update(spellings.split())
         self._kept_any = self._kept_any or position.counts.trained > 0
         self._reject_policy.add_shard(shard, position, self._settings.repeatable)
 
@@ -162,6 +160,7 @@ class Batcher:
         tracker = self._trackers[slot]
         self._moved.add(slot)
         if len(decoded):
+            decoded = self._spellings.judge(decoded)
             self._add_rows(slot, decoded)
         tracker.advance(decoded)
         if len(tracker) > _MAX_SPAN + self._window_rows:
@@ -187,20 +186,17 @@ class Batcher:
         first = tracker.add(decoded.sequences, numbers, times, done)
         for limit, counts in decoded.id_counts.items():
             tracker.note_out_of_range(limit.name, first, counts.beyond)
-        for name, spellings in decoded.spellings.items():
-            if new := spellings - self._spellings[name]:
-                self._spellings[name] |= new
-                tracker.note_spellings(name, new)
         row_ids = np.arange(first, first + size)
         tags = np.stack([np.full(size, slot), row_ids, decoded.sequences, numbers, times])
         rows = decoded.rows
         assert rows is not None
         if not none(done):
             kept = np.flatnonzero(~done)
-            rows, tags = rows.take(kept), tags.take(kept, axis=1)
-        if count := tags.shape[1]:
+            rows, tags = rows.without_others(kept), tags.take(kept, axis=1)
+        if tags.shape[1]:
             self._kept_any = True
-            self._window.add(rows, tags, decoded.bytes_per_row * count)
+            held = size if rows.places is not None else len(rows)
+            self._window.add(rows, tags, decoded.bytes_per_row * held)
 
     def _count_drops(
         self, tracker: PositionTracker, decoded: DecodedChunk, numbers: Int64s, before: Bools
@@ -208,7 +204,8 @@ class Batcher:
         if not decoded.verdicts:
             self._reject_policy.see(len(decoded), [], {}, decoded.classes)
             return
-        counts = np.bincount(decoded.codes[~before], minlength=len(decoded.verdicts) + 1)[1:]
+        codes = decoded.codes if none(before) else decoded.codes[~before]
+        counts = np.bincount(codes, minlength=len(decoded.verdicts) + 1)[1:]
         dropped = {v: int(n) for v, n in zip(decoded.verdicts, counts, strict=True) if n}
         rejects = []
         rejected = [code for code, verdict in enumerate(decoded.verdicts, 1) if verdict.rejected]

@@ -44,6 +44,11 @@ class Budget:
         return max(self.queue_bytes // (DECODING_FACTOR * at_once), _MIN_FETCH_BYTES)
 
     @property
+    def decodes_in_place(self) -> bool:
+        """Whether so few threads fetch that they can also decode, and save two thread switches."""
+        return self.shards <= min(3 * self.decoders, _FETCHES_AT_ONCE)
+
+    @property
     def shard_bytes(self) -> int:
         """One shard's part of `reader_bytes`."""
         return self.reader_bytes // self.shards

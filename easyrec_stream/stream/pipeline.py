@@ -11,6 +11,7 @@ from easyrec_stream.positions.position import Position
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
 from easyrec_stream.rows.checks import Checker
 from easyrec_stream.rows.schema import Schema
+from easyrec_stream.rows.spellings import Spellings
 from easyrec_stream.storage.retry import Retrier, StoppedError
 from easyrec_stream.stream.batch import Batch
 from easyrec_stream.stream.batcher import Batcher, BatchSettings
@@ -40,8 +41,9 @@ class Pipeline:
     def __init__(self, reader: Reader, start: Offset) -> None:
         config, mode, schema = reader.config, reader.mode, reader.row_schema
         data, source = config.data_config, SourceSettings.of(reader.stream_settings)
-        spellings = (at.spellings for at in start.values() if isinstance(at, Position))
-        self.checker = checker = Checker(config, mode, schema, reader.topic, spellings)
+        self.checker = checker = Checker(config, mode, schema, reader.topic)
+        positions = (at for at in start.values() if isinstance(at, Position))
+        self._spellings = Spellings(at.spellings for at in positions)
         self._settings = _batch_settings(reader, data, mode, schema)
         reuse_large_blocks()
         self._stopped = threading.Event()
@@ -116,7 +118,11 @@ class Pipeline:
         if self._batcher is None:
             try:
                 self._batcher = Batcher(
-                    self._fetcher, self._reject_policy, self._id_ranges, self._settings
+                    self._fetcher,
+                    self._reject_policy,
+                    self._id_ranges,
+                    self._spellings,
+                    self._settings,
                 )
             except BaseException as error:
                 if self._stop_requested and isinstance(error, Exception):

@@ -33,7 +33,7 @@ class FetchContext:
     #: How often to read each shard. With 0, there is no limit.
     epochs: int
     skip_damaged: bool
-    #: Runs the checker.
+    #: Runs the checker where there are many shards.
     decoders: Executor
 
     @cached_property
@@ -153,10 +153,16 @@ class ShardFetch:
         self.rows_read += size
         self.raw_bytes = raw_bytes(chunk)
         places = sequences + self.epoch * EPOCH_STRIDE
-        check = partial(self._context.checker.check, shard=self.plan.shard.id)
-        decoded = self._context.decoders.submit(
-            check, chunk, places, times, self._next_sequence()
-        ).result()
+        check = partial(
+            self._context.checker.check,
+            chunk,
+            places,
+            times,
+            self._next_sequence(),
+            self.plan.shard.id,
+        )
+        in_place = self._context.reader.budget.decodes_in_place
+        decoded = check() if in_place else self._context.decoders.submit(check).result()
         if size < len(sequences):
             decoded = replace(decoded.split(size)[0], next_sequence=self._next_sequence())
         return decoded

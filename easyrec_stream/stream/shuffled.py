@@ -25,7 +25,7 @@ class ShuffledRows:
         self._encoding = parts[0].encoding
         self._references: RowReferences | None = None
         if self._encoding and all(part.encoding is self._encoding for part in parts):
-            references = RowReferences.of([part.encoded for part in parts])
+            references = RowReferences.of([(part.encoded, part.places) for part in parts])
             self._references = references if order is None else references.at(order)
         else:
             self.table()
@@ -48,7 +48,7 @@ class ShuffledRows:
         names, parts = tuple(fields), self._parts
         if names not in self._selected:
             if names and parts and all({*names} <= {*p.columns.column_names} for p in parts):
-                self._selected[names] = self._in_order([p.columns.select(names) for p in parts])
+                self._selected[names] = self._in_order([p.select(names) for p in parts])
             else:
                 self._selected[names] = self.table().select(names)
         return self._selected[names]
@@ -64,7 +64,7 @@ class ShuffledRows:
         starts = np.cumsum([0, *map(len, parts)])
         cuts = wanted.searchsorted(starts)
         taken = [
-            parts[at].take(wanted[cuts[at] : cuts[at + 1]] - starts[at])
+            parts[at].at(wanted[cuts[at] : cuts[at + 1]] - starts[at])
             for at in np.flatnonzero(np.diff(cuts)).tolist() or [0]
         ]
         return gather(joined(taken).table(), places) if len(rows) else taken[0].table()

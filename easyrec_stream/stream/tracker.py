@@ -2,12 +2,12 @@
 
 from bisect import bisect_left
 from collections import Counter, deque
-from collections.abc import Set
 from dataclasses import replace
 
 import numpy as np
 
 from easyrec_stream.columns.arrays import Bools, Int64s, none, row_numbers
+from easyrec_stream.columns.compiled import core
 from easyrec_stream.positions.position import EPOCH_STRIDE, Counts, Position, bitmap_text
 from easyrec_stream.rows.checks import DecodedChunk
 from easyrec_stream.rows.verdicts import Verdict
@@ -105,9 +105,6 @@ class PositionTracker:
         if len(rows := np.flatnonzero(counts)):
             self._out_of_range.append((feature, rows + first_id, counts[rows]))
 
-    def note_spellings(self, field: str, new: Set[str]) -> None:
-        self._spellings[field] = " ".join([*self._spellings.get(field, "").split(), *sorted(new)])
-
     def advance(self, chunk: DecodedChunk) -> None:
         """Everything before the chunk's `next_sequence` has been added, or cannot be read."""
         passed = bisect_left(self._restored, chunk.next_sequence)
@@ -120,16 +117,17 @@ class PositionTracker:
         # Until the restored rows have been read again, the saved token is the furthest.
         if chunk.token and not (self._token and len(self._restored)):
             self._token = chunk.token
+        for name, new in chunk.spellings.items():
+            self._spellings[name] = f"{self._spellings.get(name, '')} {new}".lstrip()
         self._next_sequence = chunk.next_sequence
         self._closed = self._closed or chunk.closed
 
     def mark_done(self, row_ids: Int64s) -> None:
         self._gather()
-        self._done[row_ids - self._first_id] = True
         self._trained += len(row_ids)
-        if self._last_time:
-            times = self._times[row_ids - self._first_id]
-            self._newest_trained = int(times.max(initial=self._newest_trained))
+        self._newest_trained = core.mark_rows(
+            self._done, self._times, row_ids, self._first_id, self._newest_trained
+        )
 
     def mark_inside(self, row_ids: Int64s) -> tuple[str, int, int] | None:
         """A faster `mark_done`, valid if only marking methods were called since `update`.

@@ -217,13 +217,22 @@ def blocks_of_bytes(rng):
     core.longest_value(mutated(rng, page))
     text = mutated(rng, b"\n".join(words))
     ends = [place + 1 for place, byte in enumerate(text) if byte == ord("\n")]
-    assert np.frombuffer(core.line_offsets(text), np.int64).tolist() == [0, *ends]
+    offsets, is_unusual = core.line_offsets(text)
+    assert np.frombuffer(offsets, np.int64).tolist() == [0, *ends]
+    assert is_unusual == any(byte in text for byte in b'"\r\0')
 
 
 def bitmaps(rng):
     flags = np.frombuffer(rng.randbytes(rng.choice([30, 70_000]))[rng.randrange(31) :], "u1") < 200
     stream = base64.b64decode(core.bitmap_text(flags), validate=True)
     assert zlib.decompress(stream) == np.packbits(flags).tobytes()
+    done, times = np.zeros(9, bool), np.arange(9) * 3
+    rows = np.array(rng.choices(range(99, 110), k=rng.randrange(4)), np.int64)
+    try:
+        assert core.mark_rows(done, times, rows, 100, 5) == times[rows - 100].max(initial=5)
+        assert set(np.flatnonzero(done) + 100) == set(rows)
+    except ValueError:
+        assert {99, 109} & set(rows)
 
 
 def embeddings(rng):

@@ -146,9 +146,7 @@ def test_versions_are_read_as_written_in_any_order(tmp_path, days, restarts):
 def test_a_number_never_gets_two_ids(tmp_path, first, second, restarts):
     kept, rejected = read_days(tmp_path, [first, second], restarts)
     [(reason, count)] = rejected.items()
-    # Within a run the files are decoded side by side, so either may be the first to use a number.
-    assert kept == first or (kept == second and len(kept) == 1 and not restarts)
-    assert count == len(first + second) - len(kept) and "INT64" in reason
+    assert (kept, count) == (first, len(second)) and "INT64" in reason
 
 
 @pytest.mark.parametrize(

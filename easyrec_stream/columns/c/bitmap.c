@@ -58,3 +58,23 @@ PyObject *core_bitmap_text(PyObject *Py_UNUSED(module), PyObject *args) {
     PyBuffer_Release(&flags);
     return text;
 }
+
+/* It keeps the GIL. NumPy would release it several times, which costs more than this work. */
+PyObject *core_mark_rows(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer done, times, rows;
+    long long first, newest;
+    if (!PyArg_ParseTuple(args, "w*y*y*LL", &done, &times, &rows, &first, &newest)) return NULL;
+    bool ok = times.len == 8 * done.len;
+    for (Py_ssize_t i = 0; ok && i < rows.len / 8; i++) {
+        uint64_t row = whole_word((const char *)rows.buf + 8 * i) - (uint64_t)first;
+        if (!(ok = row < (uint64_t)done.len)) break;
+        ((bool *)done.buf)[row] = true;
+        long long time = (long long)whole_word((const char *)times.buf + 8 * row);
+        if (time > newest) newest = time;
+    }
+    PyBuffer_Release(&done);
+    PyBuffer_Release(&times);
+    PyBuffer_Release(&rows);
+    if (!ok) PyErr_SetString(PyExc_ValueError, "A row is not among those that are tracked.");
+    return ok ? PyLong_FromLongLong(newest) : NULL;
+}

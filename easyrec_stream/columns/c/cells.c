@@ -30,19 +30,29 @@ static inline bool means_null(const CellFormat *format, Text cell) {
 }
 
 #ifdef __SSE2__
-/* A bit for each place that holds the byte. */
-static inline uint64_t find_in_64_bytes(const char *at, char byte) {
+/* A bit for each place that holds the byte. `least` keeps the least byte seen in each lane. */
+static inline uint64_t find_in_64_bytes(const char *at, char byte, __m128i *least) {
     uint64_t found = 0;
     for (int i = 0; i < 64; i += 16) {
-        __m128i equal = _mm_cmpeq_epi8(_mm_loadu_si128((const __m128i *)(at + i)), _mm_set1_epi8(byte));
+        __m128i bytes = _mm_loadu_si128((const __m128i *)(at + i)), equal = _mm_cmpeq_epi8(bytes, _mm_set1_epi8(byte));
+        *least = _mm_min_epu8(*least, _mm_or_si128(bytes, equal));
         found |= (uint64_t)_mm_movemask_epi8(equal) << i;
     }
     return found;
 }
+
+/* Without a processor's own instruction, the compiler would call a function for this. */
+static inline int count_bits(uint64_t bits) {
+    bits -= bits >> 1 & 0x5555555555555555;
+    bits = (bits & 0x3333333333333333) + (bits >> 2 & 0x3333333333333333);
+    return (int)(((bits + (bits >> 4)) & 0x0f0f0f0f0f0f0f0f) * ONE_IN_EACH_BYTE >> 56);
+}
 #endif
 
-/* The fast path, for a row with a one-byte separator and no quotes or spaces to handle. */
-static inline Py_ssize_t split_plain(char separator, Text row, Text *cells, Py_ssize_t wanted, int stride) {
+/* The fast path, which cuts at every separator of one byte. It sets `*is_plain` if it happens to see
+ * that the cells hold no quote or line end. */
+static inline Py_ssize_t split_plain(char separator, Text row, Text *cells, Py_ssize_t wanted, int stride,
+                                     bool *is_plain) {
     const char *at = row.at, *end = at + row.size, *start = at;
     Py_ssize_t count = 0;
 #define CUT(place)                                                                          \
@@ -53,12 +63,19 @@ static inline Py_ssize_t split_plain(char separator, Text row, Text *cells, Py_s
         start = cut + (cut < end);                                                          \
     } while (0)
 #ifdef __SSE2__
-    for (Py_ssize_t left; row.size >= 64 && (left = end - at) > 0; at += left < 64 ? left : 64) {
-        /* The last bytes are read together with some that have been seen already. */
-        uint64_t found = left < 64 ? find_in_64_bytes(end - 64, separator) >> (64 - left) : find_in_64_bytes(at, separator);
-        if (count >= wanted) count += __builtin_popcountll(found);
-        else for (; found; found &= found - 1) CUT(at + __builtin_ctzll(found));
+    if (row.size >= 64) {
+        __m128i least = _mm_set1_epi8(-1);
+        for (Py_ssize_t left; (left = end - at) > 0; at += left < 64 ? left : 64) {
+            /* The last bytes are read together with some that have been seen already. */
+            uint64_t found = left < 64 ? find_in_64_bytes(end - 64, separator, &least) >> (64 - left)
+                                       : find_in_64_bytes(at, separator, &least);
+            if (count >= wanted) count += count_bits(found);
+            else for (; found; found &= found - 1) CUT(at + __builtin_ctzll(found));
+        }
+        *is_plain = !_mm_movemask_epi8(_mm_cmpeq_epi8(_mm_min_epu8(least, _mm_set1_epi8('"')), least));
     }
+#else
+    (void)is_plain;
 #endif
     for (; (at = find_byte(at, end, separator)) < end; at++) CUT(at);
     CUT(end);
@@ -98,10 +115,16 @@ int32_t split_row(const CellFormat *format, Text row, Text *cells, Py_ssize_t wa
         row.size -= last == '\n';
         while (row.size && row.at[row.size - 1] == '\r') row.size--;
     }
-    bool plain = format->separator.size == 1 && !format->spaced && !(format->lines && has_line_end(row)) &&
-                 (format->quoting == NO_QUOTING || !memchr(row.at, '"', row.size));
-    Py_ssize_t count = plain ? split_plain(*format->separator.at, row, cells, wanted, stride)
-                             : split_any(format, row, cells, wanted, stride, spare);
+    Py_ssize_t count = 0;
+    bool is_plain = false;
+    if (format->separator.size == 1 && !format->spaced) {
+        char separator = *format->separator.at;
+        count = split_plain(separator, row, cells, wanted, stride, &is_plain);
+        is_plain = (is_plain && separator != '"' && separator != '\r' && separator != '\n') ||
+                   (!(format->lines && has_line_end(row)) &&
+                    (format->quoting == NO_QUOTING || !memchr(row.at, '"', row.size)));
+    }
+    if (!is_plain) count = split_any(format, row, cells, wanted, stride, spare);
     Py_ssize_t kept = count < 0 || (format->width && count != format->width) ? 0 : count;
     for (Py_ssize_t i = format->null_count ? 0 : kept; i < wanted; i++)
         if (i >= kept || means_null(format, cells[i * stride])) cells[i * stride] = (Text){0};

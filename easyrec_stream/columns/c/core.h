@@ -183,7 +183,8 @@ typedef struct {
     Buffer valid, values, bytes;
 } Builder;
 
-/* Rows are worked on this many at a time, so that their bytes stay in the cache for each column. */
+/* Rows are worked on this many at a time, so that their bytes stay in the cache for each column.
+ * A 64-bit word has a bit for each. */
 #define BLOCK_ROWS 64
 
 static inline int block_size(int64_t first, int64_t rows) {
@@ -262,13 +263,14 @@ typedef struct {
     uint64_t small_numbers;
 } IdForms;
 
-/* For `count` of the field's `rows`, from `first` on. */
-void note_id_forms(IdForms *ids, const Text *texts, int count, int64_t first, int64_t rows);
+/* For `count` of the field's `rows`, from `first` on. Any byte of `source` may be read. */
+void note_id_forms(IdForms *ids, const Text *texts, int count, Text source, int64_t first, int64_t rows);
 
 /* The entry points; _core.pyi describes them. */
 PyObject *core_draw(PyObject *module, PyObject *args);
 PyObject *core_gather_text(PyObject *module, PyObject *args);
 PyObject *core_bitmap_text(PyObject *module, PyObject *args);
+PyObject *core_mark_rows(PyObject *module, PyObject *args);
 PyObject *core_check(PyObject *module, PyObject *args);
 PyObject *core_decode(PyObject *module, PyObject *args);
 PyObject *core_gather(PyObject *module, PyObject *args);

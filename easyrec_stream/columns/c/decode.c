@@ -66,7 +66,7 @@ static void put_texts(Field *field, int64_t row, const Text *given, int count) {
         texts[i] = fallback;
     }
     field->text_bytes += bytes;
-    if (field->holds_ids) note_id_forms(&field->ids, texts, count, row, field->rows);
+    if (field->holds_ids) note_id_forms(&field->ids, texts, count, field->source, row, field->rows);
     if (!field->out) return;
     size_t most = field->column && field->column->indices ? INT32_MAX : (size_t)field->source.size;
     field->failed |= !builder_append(field->out, row, texts, count, most);
@@ -109,40 +109,57 @@ static void put_default(Field *field, int64_t row, bool unfit) {
 }
 
 /* The fast path, for up to eight digits or seven and a point, which are parsed without a branch on
- * their number. It reads eight bytes, so it takes only text with that many before `source` ends. */
-static inline bool put_short_number(Builder *out, int64_t row, Text text, Text source) {
-    static const float powers[] = {1, 1e1f, 1e2f, 1e3f, 1e4f, 1e5f, 1e6f, 1e7f};
-    if (source.size < 9 || (uintptr_t)text.at - (uintptr_t)source.at > (size_t)source.size - 9) return false;
+ * their number. It reads eight bytes, so it takes only text with that many before `source` ends.
+ * The number is `*whole` divided by `*divisor`, which has its sign. */
+static inline bool parse_short_number(Text text, Text source, int32_t *whole, float *divisor) {
+    static const float powers[2][8] = {{1e7f, 1e6f, 1e5f, 1e4f, 1e3f, 1e2f, 1e1f, 1},
+                                       {-1e7f, -1e6f, -1e5f, -1e4f, -1e3f, -1e2f, -1e1f, -1}};
+    if ((uintptr_t)text.at - (uintptr_t)source.at > (size_t)source.size - 9) return false;
     bool is_negative = *text.at == '-';
     size_t size = (size_t)text.size - is_negative;
     if (size - 1 >= 8) return false;
     uint64_t digits = (whole_word(text.at + is_negative) ^ ONE_IN_EACH_BYTE * '0') << (64 - 8 * size);
     /* The lowest bit of each byte that is no digit. There may be one, if it is the point. */
     uint64_t point = (((digits + ONE_IN_EACH_BYTE * 0x76) | digits) & HIGH_BITS) >> 7;
-    if ((point & (point - 1)) || (digits & point * 0xff) != point * ('.' ^ '0') || (point && size == 1)) return false;
-    uint64_t before = point ? point - 1 : 0;
-    digits = (digits & before) << 8 | (digits & ~(before | point * 0xff));
-    digits = (digits * 10 + (digits >> 8)) & 0x00ff00ff00ff00ff;
-    digits = (digits * 100 + (digits >> 16)) & 0x0000ffff0000ffff;
-    int32_t whole = (int32_t)((digits * 10000 + (digits >> 32)) & 0xffffffff);
-    if (out->type != FLOAT)
-        return !point && out->type != DOUBLE && put_integer(out, row, is_negative ? -whole : whole);
-    /* Seven digits and the power of ten are exact floats, so one division rounds correctly. */
-    float value = (float)whole / powers[7 - __builtin_ctzll(point | 1ull << 56) / 8];
-    ((float *)out->values.data)[row] = is_negative ? -value : value;
+    uint64_t has_point = point != 0, before = point - has_point;
+    digits ^= point * ('.' ^ '0');
+    if ((point & before) | (digits & point * 0xff) | (size == has_point)) return false;
+    digits += (digits & before) * 0xff; /* This moves the digits before the point into its place. */
+    digits = (digits * (10 << 8 | 1) >> 8) & 0x00ff00ff00ff00ff;
+    digits = (digits * (100 << 16 | 1) >> 16) & 0x0000ffff0000ffff;
+    *whole = (int32_t)(digits * (10000ull << 32 | 1) >> 32);
+    *divisor = powers[is_negative][__builtin_ctzll(point | 1ull << 56) / 8];
     return true;
 }
 
+static void put_any_number(Field *field, int64_t row, Text text) {
+    if (text.size && put_parsed(field->out, row, text)) return;
+    Text bare = strip_spaces(text);
+    if (bare.size && is_null_mark(ALL_MARKS, bare)) bare.size = 0;
+    if (!bare.size || !put_parsed(field->out, row, bare)) put_default(field, row, bare.size);
+}
+
 static void put_numbers(Field *field, int64_t row, const Text *texts, int count) {
-    Builder out = *field->out;
     Text source = field->source;
-    for (int i = 0; i < count; i++, row++) {
-        if (texts[i].size && (put_short_number(&out, row, texts[i], source) || put_parsed(field->out, row, texts[i])))
-            continue;
-        Text bare = strip_spaces(texts[i]);
-        if (bare.size && is_null_mark(ALL_MARKS, bare)) bare.size = 0;
-        if (!bare.size || !put_parsed(field->out, row, bare)) put_default(field, row, bare.size);
+    int32_t wholes[BLOCK_ROWS] = {0};
+    float divisors[BLOCK_ROWS] = {0};
+    uint64_t others = 0;
+    for (int i = 0; i < count; i++)
+        if (source.size < 9 || !parse_short_number(texts[i], source, &wholes[i], &divisors[i])) others |= 1ull << i;
+    Builder *out = field->out;
+    if (out->type == FLOAT) {
+        /* Seven digits and the power of ten are exact floats, so one division rounds correctly. */
+        float *values = (float *)out->values.data + row;
+        for (int i = 0; i < count; i++) values[i] = (float)wholes[i] / divisors[i];
+    } else if (out->type == DOUBLE) {
+        double *values = (double *)out->values.data + row;
+        for (int i = 0; i < count; i++) values[i] = (double)wholes[i] / divisors[i];
+    } else {
+        for (int i = 0; i < count; i++)
+            if (fabsf(divisors[i]) != 1 || !put_integer(out, row + i, divisors[i] < 0 ? -wholes[i] : wholes[i]))
+                others |= 1ull << i;
     }
+    for (; others; others &= others - 1) put_any_number(field, row + __builtin_ctzll(others), texts[__builtin_ctzll(others)]);
 }
 
 /* An index that is outside its dictionary gives text that no type accepts. */

@@ -13,17 +13,20 @@ static inline __attribute__((always_inline)) void hash_ids(const Part *part, siz
                                                            char *slot, size_t stride) {
     const Part copy = *part;
     const Column column = *part->inputs->column;
-    for (int row = 0; row < count; row++, slot += stride) {
-        Text word = text_at(&column, row);
-        put_id(slot, id_bytes, word.size ? bucket_of(&copy, fingerprint(word)) : -1);
-    }
+    uint64_t hashes[BLOCK_ROWS];
+    /* In one loop, each id's chain of multiplications would be too long for several to overlap. */
+    for (int row = 0; row < count; row++) hashes[row] = fingerprint(text_at(&column, row));
+    for (int row = 0; row < count; row++, slot += stride)
+        put_id(slot, id_bytes, bucket_of(&copy, hashes[row]) | -(int64_t)!text_at(&column, row).size);
 }
 
 static void scale_numbers(const Part *part, int count, char *slot, size_t stride) {
     const Column column = *part->inputs->column;
-    float low = part->low, span = part->span;
-    for (int row = 0; row < count; row++, slot += stride)
-        memcpy(slot, &(float){((float)number_at(&column, row) - low) / span}, 4);
+    float low = part->low, span = part->span, numbers[BLOCK_ROWS];
+    if (column.type == FLOAT) memcpy(numbers, (const float *)column.values + column.first, count * sizeof(float));
+    else for (int row = 0; row < count; row++) numbers[row] = (float)number_at(&column, row);
+    for (int row = 0; row < count; row++) numbers[row] = (numbers[row] - low) / span;
+    for (int row = 0; row < count; row++, slot += stride) memcpy(slot, &numbers[row], 4);
 }
 
 /* Tags or a sequence with a separator of one byte. Empty tags are skipped, and empty steps are not. */

@@ -6,29 +6,6 @@ enum { EMPTY, WHOLE, WORD, POINT_ZERO, FRACTION, EXPONENT, SPACED, QUOTED, BRACK
 
 static inline bool has_byte(Text text, char byte) { return memchr(text.at, byte, text.size); }
 
-/* Nonzero if one of the word's bytes is this one. */
-static inline uint64_t byte_in_word(uint64_t word, char byte) {
-    word ^= ONE_IN_EACH_BYTE * (uint8_t)byte;
-    return (word - ONE_IN_EACH_BYTE) & ~word & HIGH_BITS;
-}
-
-/* For text that is not empty. Ids are so short that calling memchr would cost more. */
-static inline bool has_either_byte(Text text, char one, char other) {
-    const char *at = text.at, *end = at + text.size;
-    uint64_t word;
-    if (text.size > 16) return has_byte(text, one) || has_byte(text, other);
-    if (text.size >= 8) {
-        word = whole_word(at);
-        if (text.size > 8 && (byte_in_word(word, one) | byte_in_word(word, other))) return true;
-        word = whole_word(end - 8);
-    } else if (text.size >= 4) {
-        word = half_word(at) << 32 | half_word(end - 4);
-    } else {
-        word = (uint64_t)(uint8_t)at[0] << 16 | (uint8_t)at[text.size / 2] << 8 | (uint8_t)end[-1];
-    }
-    return byte_in_word(word, one) | byte_in_word(word, other);
-}
-
 static inline const char *skip_digits(const char *at, const char *end) {
     while (at < end && (unsigned char)(*at - '0') < 10) at++;
     return at;
@@ -87,17 +64,25 @@ static int cell_form(const IdForms *ids, Text text) {
     return form;
 }
 
+/* True if the text is one id that is known, by a single comparison, to have three or more bytes and
+ * none up to the point in ASCII. Spaces, quotes and the plus sign are such. */
+static inline bool is_plain_id(Text text, Text source) {
+#ifdef __SSE2__
+    if ((size_t)text.size - 3 > 13 || (uintptr_t)text.at - (uintptr_t)source.at > (size_t)source.size - 16)
+        return false;
+    __m128i bytes = _mm_loadu_si128((const __m128i *)text.at);
+    int low = _mm_movemask_epi8(_mm_cmpeq_epi8(_mm_min_epu8(bytes, _mm_set1_epi8('.')), bytes));
+    return __builtin_ctz(low | 1 << 16) >= text.size;
+#else
+    return (void)text, (void)source, false;
+#endif
+}
+
 /* Most cells have none of these bytes, which is far quicker to see than their form. */
-static bool needs_a_look(const IdForms *ids, const Text *texts, int count) {
-    bool is_mark[256] = {['.'] = true, ['+'] = true, [' '] = ids->checks_spaces, ['"'] = ids->checks_quotes,
-                         ['['] = ids->separators.size, ['{'] = ids->separators.size};
-    for (const Text *text = texts; text < texts + count; text++) {
-        if (text->size && (is_mark[(uint8_t)text->at[0]] || has_either_byte(*text, '.', '+'))) return true;
-        if (ids->separators.size && text->size &&
-            has_either_byte(*text, ids->checks_spaces ? ' ' : '.', ids->checks_quotes ? '"' : '.'))
-            return true;
-    }
-    return false;
+static inline bool needs_a_look(const IdForms *ids, Text text) {
+    if (ids->separators.size && (*text.at == '[' || *text.at == '{')) return true;
+    return has_byte(text, '.') || has_byte(text, '+') || (ids->checks_spaces && has_byte(text, ' ')) ||
+           (ids->checks_quotes && has_byte(text, '"'));
 }
 
 static inline uint64_t small_number_bit(Text text) {
@@ -106,9 +91,14 @@ static inline uint64_t small_number_bit(Text text) {
     return first < 10 && last < 10 && number < 64 && (first || text.size == 1) ? 1ull << number : 0;
 }
 
-void note_id_forms(IdForms *ids, const Text *texts, int count, int64_t first, int64_t rows) {
-    for (const Text *text = texts; text < texts + count; text++)
-        if (text->size == 1 || text->size == 2) ids->small_numbers |= small_number_bit(*text);
-    if (!needs_a_look(ids, texts, count) || !(ids->forms.size || buffer_zeros(&ids->forms, rows))) return;
-    for (int i = 0; i < count; i++) ids->forms.data[first + i] = (char)cell_form(ids, texts[i]);
+void note_id_forms(IdForms *ids, const Text *texts, int count, Text source, int64_t first, int64_t rows) {
+    bool may_be_plain = !ids->separators.size && source.size >= 16;
+    for (int i = 0; i < count; i++) {
+        Text text = texts[i];
+        if ((may_be_plain && is_plain_id(text, source)) || !text.size) continue;
+        uint64_t bit = text.size <= 2 ? small_number_bit(text) : 0;
+        ids->small_numbers |= bit;
+        if (!bit && needs_a_look(ids, text) && (ids->forms.size || buffer_zeros(&ids->forms, rows)))
+            ids->forms.data[first + i] = (char)cell_form(ids, text);
+    }
 }

@@ -11,6 +11,7 @@ static PyMethodDef methods[] = {
     {"draw", core_draw, METH_VARARGS, NULL},
     {"gather_text", core_gather_text, METH_VARARGS, NULL},
     {"bitmap_text", core_bitmap_text, METH_VARARGS, NULL},
+    {"mark_rows", core_mark_rows, METH_VARARGS, NULL},
     {"check", core_check, METH_VARARGS, NULL},
     {"decode", core_decode, METH_VARARGS, NULL},
     {"gather", core_gather, METH_VARARGS, NULL},

@@ -8,6 +8,7 @@ import pyarrow as pa
 from easyrec_stream.errors import ConfigError, SourceError
 from easyrec_stream.inputs.files.paths import open_file
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
+from easyrec_stream.storage.store import ObjectPath
 
 BLOCK_BYTES = 2 << 20
 #: Arrow counts the bytes of a column in 32 bits.
@@ -15,6 +16,8 @@ _MAX_RECORD_MB = 1024
 #: Short rows take far more memory than their bytes, above all if they are rejected.
 _MAX_ROWS = 8192
 _MAX_CELLS = 1 << 19
+#: Nearly all lines are shorter.
+_USUAL_LINE_BYTES = 1 << 14
 #: How much of a compressed file Arrow takes at a time.
 _COMPRESSED_STEP = 1 << 16
 
@@ -112,6 +115,18 @@ def blocks(path: str, start: int = 0, codec: str | None = None) -> Iterator[byte
             why = "the file is cut short" if "Truncated" in str(error) else str(error)
             raise DecompressionError(why, max(fetched - _COMPRESSED_STEP, 0)) from error
         yield bytes(block)
+
+
+def line_blocks(path: str, start: int, stop: int) -> Iterator[bytes]:
+    """A part of an uncompressed file. Blocks that end with a line need no joining or cutting."""
+    with open_file(path) as file:
+        while (size := min(BLOCK_BYTES, stop - start)) > 0:
+            # In object storage, the extra request would cost more than the copies.
+            if not isinstance(path, ObjectPath):
+                ahead = min(_USUAL_LINE_BYTES, stop - start - size)
+                size += file.read_at(ahead, start + size).find(b"\n") + 1 if ahead else 0
+            yield file.read_at(size, start)
+            start += size
 
 
 def _before_damage(path: str, codec: str, start: int, step: int) -> bytes:

@@ -9,7 +9,7 @@ line number, and a part must find its first record in mid-file.
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -62,6 +62,8 @@ class Records:
     broken: Bools | None
     #: The lines that open a quoted cell which is too long to read.
     long_cells: Sequence[int] = ()
+    #: The text is known to have no quote, carriage return or zero byte.
+    is_plain: bool = False
 
     def array(self) -> pa.Array:
         return _array(self.text, self.offsets)
@@ -74,16 +76,19 @@ class Records:
         return self.record(int(np.searchsorted(self.lines, line))).rstrip(b"\r\n")
 
     def slice(self, start: int, stop: int) -> "Records":
+        if start == 0 and stop >= len(self.lines):
+            return self
         offsets = self.offsets[start : stop + 1]
         text = self.text[offsets[0] : offsets[-1]]
         broken = None if self.broken is None else self.broken[start:stop]
-        return Records(text, offsets - offsets[0], self.lines[start:stop], broken, self.long_cells)
+        lines = self.lines[start:stop]
+        return replace(self, text=text, offsets=offsets - offsets[0], lines=lines, broken=broken)
 
     def take(self, places: Int64s) -> "Records":
         starts, text = text_buffers(self.array().take(places))
         broken = None if self.broken is None else self.broken[places]
         offsets, lines = starts.astype(np.int64), self.lines[places]
-        return Records(text.tobytes(), offsets, lines, broken, self.long_cells)
+        return replace(self, text=text.tobytes(), offsets=offsets, lines=lines, broken=broken)
 
 
 class Merged(NamedTuple):
@@ -153,9 +158,9 @@ class Dialect:
             text = rest + block
             if last and text and not text.endswith(b"\n"):
                 text += b"\n"
-            offsets = _line_offsets(text)
+            offsets, is_unusual = _line_offsets(text)
             count = len(offsets) - 1
-            broken = self._broken(text, offsets)
+            broken = self._broken(text, offsets) if is_unusual else None
             starts, long_cells = np.ones(count + 1, bool), []
             if broken is not None:
                 for first, after in self._spans(text, offsets, broken):
@@ -168,17 +173,21 @@ class Dialect:
                         break
                     elif self._opens_long_cell(text, offsets[first], offsets[first + 1]):
                         long_cells.append(line + first)
-            kept = np.flatnonzero(starts[: count + 1])
-            rest = text[offsets[count] :]
+            text, rest = text[: offsets[count]], text[offsets[count] :]
             limit.check(len(rest))
-            if count:
-                marks = None if broken is None else broken[kept[:-1]]
-                lines = line + kept[:-1]
-                yield Records(text[: offsets[count]], offsets[kept], lines, marks, long_cells)
+            if count and broken is None:
+                yield Records(
+                    text, offsets, np.arange(line, line + count), None, (), not is_unusual
+                )
+            elif count and broken is not None:
+                kept = np.flatnonzero(starts[: count + 1])
+                yield Records(text, offsets[kept], line + kept[:-1], broken[kept[:-1]], long_cells)
             line += count
 
     def merged_rows(self, records: Records) -> Iterator[Merged]:
         """The records that seem to stand for several rows."""
+        if records.is_plain:
+            return
         text = records.text
         spans = records.broken is not None and text.count(b"\n") > len(records.lines)
         # Looking for one byte is many times faster than for all of them.
@@ -211,7 +220,7 @@ class Dialect:
         `text` starts with a line, at least SPAN_BYTES before `earliest` unless it starts the file.
         Every possible multi-line record is avoided, so the text further back cannot matter.
         """
-        offsets = _line_offsets(text)
+        offsets, _ = _line_offsets(text)
         safe = offsets >= earliest
         if (broken := self._broken(text, offsets)) is not None:
             for first, after in self._spans(text, offsets, broken):
@@ -297,8 +306,9 @@ def _marking_last(blocks: Iterable[bytes]) -> Iterator[tuple[bytes, bool | None]
     yield b"", True
 
 
-def _line_offsets(text: bytes) -> Int64s:
-    return np.frombuffer(core.line_offsets(text), np.int64)
+def _line_offsets(text: bytes) -> tuple[Int64s, bool]:
+    offsets, is_unusual = core.line_offsets(text)
+    return np.frombuffer(offsets, np.int64), is_unusual
 
 
 def _array(text: bytes, offsets: Int64s) -> pa.Array:

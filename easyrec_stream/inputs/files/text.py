@@ -63,7 +63,7 @@ class TextFile:
         """
         if self.is_plain:
             start, stop = (self._record_at(at, dialect, first) for at in (part.start, part.stop))
-            blocks = content.between(content.blocks(self.path, start), 0, stop - start)
+            blocks = content.line_blocks(self.path, start, stop)
         else:
             blocks = content.between(self._blocks(), first, None)
         return dialect.records(blocks, 1 if part.start else line, self._limit)

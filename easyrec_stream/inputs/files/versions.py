@@ -4,13 +4,14 @@ A large file's fingerprint covers only samples of it. So a part is also checksum
 and checked against that whenever its file has another time.
 """
 
-import zlib
 from dataclasses import dataclass, replace
+
+import google_crc32c
 
 from easyrec_stream.inputs.files.paths import open_file
 from easyrec_stream.storage.store import ObjectPath
 
-_BLOCK_BYTES = 1 << 20
+_BLOCK_BYTES = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ class FileVersion:
         with open_file(path) as file:
             file.seek(start + self.nbytes)
             for done in range(self.nbytes, nbytes, _BLOCK_BYTES):
-                checksum = zlib.crc32(file.read(min(_BLOCK_BYTES, nbytes - done)), checksum)
+                block = file.read(min(_BLOCK_BYTES, nbytes - done))
+                checksum = google_crc32c.extend(checksum, block)
         return replace(self, nbytes=nbytes, checksum=checksum)
 
     def is_in(self, path: str, start: int, mark: str) -> bool:

@@ -15,10 +15,10 @@ from easyrec_stream.inputs import registry
 from easyrec_stream.inputs.files.discovery import file_columns
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
-from easyrec_stream.rows.ambiguous_ids import without_point_zeros
 from easyrec_stream.rows.checks import Checker
 from easyrec_stream.rows.chunk import as_columns
 from easyrec_stream.rows.dialects import reads_csv
+from easyrec_stream.rows.spellings import Spellings
 
 log = logging.getLogger(__name__)
 
@@ -84,8 +84,8 @@ def read_rows(config: EasyRecConfig, keys: Sequence[str]) -> Iterator[TableRows]
     """Raises `SourceError` at the first bad row."""
     reader_class: Any = registry.find(DatasetConfig.InputType.Name(config.data_config.input_type))
     with reader_class(config) as reader:
-        spellings = without_point_zeros(reader.row_schema)
-        checker = Checker(config, "predict", reader.row_schema, config.train_input_path, spellings)
+        spellings = Spellings.without_point_zeros(reader.row_schema)
+        checker = Checker(config, "predict", reader.row_schema, config.train_input_path)
         chunks = ((shard, c) for shard in reader.list_shards() for c in reader.read(shard, 0))
         for shard, chunk in chunks:
             if chunk.damage:
@@ -93,7 +93,7 @@ def read_rows(config: EasyRecConfig, keys: Sequence[str]) -> Iterator[TableRows]
             if chunk.rows is None:
                 continue
             sequences = np.asarray(chunk.sequences)
-            checked = checker.check(chunk, sequences, None, 0)
+            checked = spellings.judge(checker.check(chunk, sequences, None, 0))
             for row in np.flatnonzero(checked.codes):
                 if (verdict := checked.verdicts[checked.codes[row] - 1]).rejected:
                     column = f"column {verdict.field!r}: " if verdict.field else ""

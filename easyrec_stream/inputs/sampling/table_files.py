@@ -21,10 +21,10 @@ from easyrec_stream.inputs.sampling import named_columns
 from easyrec_stream.inputs.sampling.ids import keys_of
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
-from easyrec_stream.rows.ambiguous_ids import without_point_zeros
 from easyrec_stream.rows.checks import Checker
 from easyrec_stream.rows.chunk import Chunk
 from easyrec_stream.rows.schema import Schema
+from easyrec_stream.rows.spellings import Spellings
 
 #: Used only to split lines; the header gives the real delimiter. A line of TABs counts as blank.
 _LINES = Dialect(",", NONE)
@@ -60,9 +60,8 @@ class TableReader:
         self._settings, self._items = settings, items
         # Items get the same checks as records, so that a bad item cannot crash or poison a step.
         schema = Schema(items, "predict")
-        self._checker = Checker(
-            items, "predict", schema, settings.items, without_point_zeros(schema)
-        )
+        self._checker = Checker(items, "predict", schema, settings.items)
+        self._spellings = Spellings.without_point_zeros(schema)
 
     def paths(self, setting: str) -> list[str]:
         paths = paths_of(setting, self._items.data_config.object_storage)
@@ -170,6 +169,7 @@ class TableReader:
     def _attributes(self, lines: "_TableLines", text: pa.Array) -> pa.Table:
         settings, rows = self._settings, np.arange(len(text))
         checked = self._checker.check(Chunk(text.fill_null(""), rows), rows, None, len(rows))
+        checked = self._spellings.judge(checked)
         if len(bad := np.flatnonzero(checked.codes)):
             verdict = checked.verdicts[checked.codes[bad[0]] - 1]
             raise lines.error(
