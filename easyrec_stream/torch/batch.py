@@ -133,29 +133,25 @@ class Batch:
         """The ids of these features, or of all. If any has weights, the rest get weight 1."""
         arrays = None if torch.compiler.is_compiling() else self._id_arrays
         ids: Mapping[str, Any] = arrays or self.ids
-        join: Callable[[list[Any]], torch.Tensor] = _joined if arrays else torch.cat
         keys = list(ids if keys is None else keys)
-        parts = [ids[key] for key in keys]
-        weights = None
-        if any(part.weights is not None for part in parts):
+        values, offsets, weights, _ = zip(*[ids[key] for key in keys], strict=True)
+        all_weights = None
+        if any(each is not None for each in weights):
             ones = self._buffers[1].new_ones
-            weights = torch.cat(
-                [
-                    ones(len(part.values))
-                    if part.weights is None
-                    else torch.as_tensor(part.weights)
-                    for part in parts
-                ]
+            pairs = zip(values, weights, strict=True)
+            all_weights = torch.cat(
+                [ones(len(own)) if each is None else torch.as_tensor(each) for own, each in pairs]
             )
-        offsets = [part.offsets for part in parts]
-        if all(each.shape == offsets[0].shape for each in offsets):
-            lengths = join(offsets).view(len(parts), -1).diff().view(-1)
+        # With a sampler, the items' features have more rows.
+        is_even = all(each.shape == offsets[0].shape for each in offsets)
+        if arrays and is_even:
+            edges = _joined(offsets).reshape(len(keys), -1)
+            lengths, joined = _copied(edges[:, 1:] - edges[:, :-1]), _copied(_joined(values))
         else:
-            # With a sampler, the items' features have more rows.
-            lengths = torch.cat([torch.as_tensor(each).diff() for each in offsets])
-        values = join([part.values for part in parts])
-        # A pipeline may free the values early, which it can do only with PyTorch's own memory.
-        return Jagged(keys, self._tracked(values.clone() if arrays else values), weights, lengths)
+            parts = [torch.stack(offsets)] if is_even else map(torch.as_tensor, offsets)
+            lengths = torch.cat([each.diff().flatten() for each in parts])
+            joined = torch.cat([torch.as_tensor(each) for each in values])
+        return Jagged(keys, self._tracked(joined), all_weights, lengths)
 
     def _tracked(self, tensor: torch.Tensor) -> torch.Tensor:
         if self._derived is not None:
@@ -201,9 +197,14 @@ def _declare_pipelineable() -> None:
         pipelineable.register(Batch)
 
 
-def _joined(arrays: list[Int64s]) -> torch.Tensor:
+def _joined(arrays: Sequence[Int64s]) -> Int64s:
     """`np.concatenate` would give up the GIL and wait for it again for each array."""
-    return torch.from_numpy(np.frombuffer(bytearray().join(arrays), np.int64))
+    return np.frombuffer(bytearray().join(arrays), np.int64)
+
+
+def _copied(array: Int64s) -> torch.Tensor:
+    """In PyTorch's own memory, since a pipeline may free a KeyedJaggedTensor's storage early."""
+    return torch.from_numpy(array.ravel()).clone()
 
 
 def _tensor(array: Any) -> Any:

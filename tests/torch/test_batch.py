@@ -81,6 +81,12 @@ def test_jagged_is_feature_by_feature(encoded, change):
     assert batch.ids["tags"].values.tolist() == [4, 5, 6]
 
 
+def test_jagged_takes_features_with_more_rows_as_a_sampler_gives(encoded):
+    encoded.ids["user"] = encoded.ids["user"]._replace(values=np.arange(3), offsets=np.arange(4))
+    _, values, _, lengths = Batch(encoded).jagged()
+    assert (values.tolist(), lengths.tolist()) == ([0, 1, 2, 4, 5, 6], [1, 1, 1, 0, 3])
+
+
 def test_jagged_has_the_ids_that_the_loop_has_replaced(encoded):
     batch = Batch(encoded)
     batch.ids["user"] = batch.ids["user"]._replace(values=torch.tensor([1, 2]))
