@@ -50,8 +50,9 @@ class Stopwatch(Observer):
             self._until = time.time() + self._secs
             self._pipe.send("begin")
 
-    def on_step(self, run: Any, table: Any, scores: Any) -> None:
-        self.delays.append(time.time() - table[f"c{NARROW.ids}"].cast("double").to_numpy())
+    def on_step(self, run: Any, batch: Any, scores: Any) -> None:
+        now = time.time()
+        self.delays.append(now - batch.table[f"c{NARROW.ids}"].cast("double").to_numpy())
         if time.time() > self._until:
             Path(run.config.model_dir, "OSS_STOP_SIGNAL").touch()
 

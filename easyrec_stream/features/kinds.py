@@ -340,6 +340,12 @@ def resolve_by_name(config: EasyRecConfig) -> dict[str, Feature]:
     return {feature.name: feature for feature in resolve_features(config)}
 
 
+def number_inputs(config: EasyRecConfig) -> dict[str, Feature]:
+    """The fields that reach the model as numbers, each with a feature that reads it."""
+    features = [feature for feature in resolve_features(config) if not feature.is_categorical]
+    return {name: feature for feature in features for name in feature.input_names}
+
+
 def _key_for_each_input(feature: Feature) -> list[str]:
     """For a feature named N, these are N, N_1, N_2 and so on."""
     return [feature.name, *(f"{feature.name}_{index}" for index in range(1, len(feature.inputs)))]

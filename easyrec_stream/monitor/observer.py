@@ -8,8 +8,6 @@ import socket
 import time
 from collections.abc import Iterator
 
-import pyarrow as pa
-
 from easyrec_stream.checkpoints import Checkpoint
 from easyrec_stream.logs import Lines
 from easyrec_stream.metrics.progressive import Scores
@@ -26,6 +24,7 @@ from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.run.lock import failure
 from easyrec_stream.run.session import Observer, Session
 from easyrec_stream.run.status import last_export_ms
+from easyrec_stream.stream.batch import Batch
 from easyrec_stream.stream.reader import now_ms
 
 log = logging.getLogger(__name__)
@@ -105,12 +104,12 @@ class Monitor(Observer):
                 self._save_record()
                 self._save_live(live)
 
-    def on_step(self, session: Session, table: pa.Table | None, scores: Scores | None) -> None:
+    def on_step(self, session: Session, batch: Batch | None, scores: Scores | None) -> None:
         self._may_write = True
         self._times["step"] = now_ms()
         with self._working():
-            self._meter.rows += 0 if table is None else len(table)
-            self._windows.add(table, session.step, session.rows)
+            self._meter.rows += 0 if batch is None else len(batch)
+            self._windows.add(batch, session.step, session.rows)
         self.on_idle(session)
 
     def on_idle(self, session: Session) -> None:

@@ -12,10 +12,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from easyrec_stream import storage
-from easyrec_stream.columns.arrays import from_numpy
+from easyrec_stream.columns.arrays import Int64s
 from easyrec_stream.config.fields import expand_names
 from easyrec_stream.errors import ConfigError, MonitorError, first_few
 from easyrec_stream.monitor.drift import DRIFTED, TOO_FEW, UNMATCHED, check_ignored, compare
@@ -24,12 +23,15 @@ from easyrec_stream.monitor.folders import monitor_folder, numbered, remove_own_
 from easyrec_stream.monitor.formats import write_json
 from easyrec_stream.monitor.statistics import KIND, Statistics, load_statistics
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
+from easyrec_stream.stream.batch import Batch, decode_sample
 
 log = logging.getLogger(__name__)
 
 #: Logs and counts a failure of the named action, instead of raising it.
 Guard = Callable[[str], AbstractContextManager[None]]
 
+# Decoding has a fixed cost per field, so it waits until the sampled batches have this many rows.
+_UNDECODED_ROWS = 16_384
 # Summarising has a fixed cost per field, so samples are buffered up to one of these limits.
 _HELD_BYTES = 16 << 20
 _HELD_TABLES = 512
@@ -56,9 +58,11 @@ class Windows:
                 self._baseline = load_statistics(settings.drift_reference)
             except MonitorError as error:
                 raise ConfigError(f"monitor_config.drift_reference: {error}") from None
+        #: Batches, each with the numbers of its sampled rows.
+        self._undecoded: list[tuple[Batch, Int64s]] = []
+        self._undecoded_rows = 0
         self._held: list[pa.Table] = []
-        self._held_bytes = 0.0
-        self._row_bytes = 0.0
+        self._held_bytes = 0
         self._saved_rows = 0
         self._copy: dict[str, Any] | None = None
         self._logged_verdicts: set[str] = set()
@@ -72,18 +76,19 @@ class Windows:
         with self._guard("read the earlier statistics"):
             self._resume(workers, step)
 
-    def add(self, table: pa.Table | None, step: int, rows: int) -> None:
-        """`table` holds this worker's rows of a step, which has brought the count to `rows`."""
+    def add(self, batch: Batch | None, step: int, rows: int) -> None:
+        """`batch` holds this worker's rows of a step, which has brought the count to `rows`."""
         self._rows = rows
         self._current.step = step
-        if table is not None:
-            self._current.rows += len(table)
-            self._sample(table)
+        if batch is not None:
+            self._current.rows += len(batch)
+            self._sample(batch)
         if self._rows >= self._first + self._settings.window_rows:
             self._close()
 
     def take_copy(self) -> None:
         """Copies the open window for the next `save`, so that it matches the checkpoint."""
+        self._decode()
         self._summarise()
         self._copy = None
         if self._current.rows > self._saved_rows:
@@ -120,15 +125,22 @@ class Windows:
             if first < self._first:
                 return
 
-    def _sample(self, table: pa.Table) -> None:
+    def _sample(self, batch: Batch) -> None:
         # Sample rows, not batches: a batch tends to come from one shard, and shards may differ.
-        chosen = np.flatnonzero(self._random.random(len(table)) < self._share)
-        if not len(chosen):
-            return
-        self._held.append(sample := pc.take(table, from_numpy(chosen), boundscheck=False))
-        if len(self._held) % 16 == 1:
-            self._row_bytes = sample.get_total_buffer_size() / len(chosen)
-        self._held_bytes += self._row_bytes * len(chosen)
+        chosen = np.flatnonzero(self._random.random(len(batch)) < self._share)
+        if len(chosen):
+            self._undecoded.append((batch, chosen))
+        # Batches without a sampled row count too, so that no shuffle window is kept for long.
+        self._undecoded_rows += len(batch)
+        if self._undecoded_rows >= _UNDECODED_ROWS:
+            self._decode()
+
+    def _decode(self) -> None:
+        undecoded, self._undecoded, self._undecoded_rows = self._undecoded, [], 0
+        if undecoded:
+            with self._guard("decode its sample"):
+                self._held.append(sample := decode_sample(undecoded))
+                self._held_bytes += sample.get_total_buffer_size()
         if self._held_bytes >= _HELD_BYTES or len(self._held) >= _HELD_TABLES:
             self._summarise()
 

@@ -9,8 +9,6 @@ from collections import deque
 from collections.abc import Callable
 from typing import cast
 
-import pyarrow as pa
-
 from easyrec_stream import storage
 from easyrec_stream.checkpoints import Checkpoint
 from easyrec_stream.checkpoints.verdicts import Verdict
@@ -32,6 +30,7 @@ from easyrec_stream.run.deltas import find_damage
 from easyrec_stream.run.export_folders import has_weights_of, is_export_of, served
 from easyrec_stream.run.session import Observer, Session
 from easyrec_stream.run.stopping import delta_intervals
+from easyrec_stream.stream.batch import Batch
 
 log = logging.getLogger(__name__)
 
@@ -97,9 +96,9 @@ class Exporter(Observer):
                 self._served = session.checkpoint, found[1].get("gate")
                 self._repair_deltas()
 
-    def on_step(self, session: Session, table: pa.Table | None, scores: Scores | None) -> None:
-        if session.is_chief and table is not None:
-            self._recent.add(table)
+    def on_step(self, session: Session, batch: Batch | None, scores: Scores | None) -> None:
+        if session.is_chief and batch is not None:
+            self._recent.add(batch)
 
     def needs_saved_weights(self, session: Session) -> bool:
         # Waiting for the write costs less time and memory than loading the checkpoint again.
@@ -145,7 +144,7 @@ class Exporter(Observer):
             and self._is_candidate(session, checkpoint)
         ):
             return
-        tables = list(self._recent.tables) if self._recent.rows >= _ENOUGH_ROWS else None
+        tables = self._recent.tables() if self._recent.rows >= _ENOUGH_ROWS else None
         problem = sanity.find_problem(session.config, model, checkpoint, self._folder, tables)
         session.gate_misses += sanity.record_verdict(checkpoint, problem)
         if problem:
@@ -217,7 +216,7 @@ class GatedExporter(Exporter):
             self._undecided.append(checkpoint)
         self.on_idle(session)
 
-    def on_step(self, session: Session, table: pa.Table | None, scores: Scores | None) -> None:
+    def on_step(self, session: Session, batch: Batch | None, scores: Scores | None) -> None:
         self.on_idle(session)
 
     def on_idle(self, session: Session) -> None:

@@ -24,6 +24,7 @@ from easyrec_stream.release.outliers import Outliers
 from easyrec_stream.release.recent_rows import RecentBatches, rows_after
 from easyrec_stream.release.sanity import auc_estimates, training_aucs
 from easyrec_stream.run.session import Observer, Session, WriteWeights
+from easyrec_stream.stream.batch import Batch
 
 log = logging.getLogger(__name__)
 
@@ -129,23 +130,23 @@ class HealthCheck(Observer):
                 checkpoint,
             )
 
-    def on_step(self, session: Session, table: pa.Table | None, scores: Scores | None) -> None:
+    def on_step(self, session: Session, batch: Batch | None, scores: Scores | None) -> None:
         if scores:
             self._scores["all_rows"].add(scores)
             if new := scores.of_new_rows():
                 self._scores["new_rows"].add(new)
-        if table is None:
+        if batch is None:
             return
-        self._outliers.add(table)
+        self._outliers.add(batch)
         if session.saver.is_saving:
-            self._later_outliers.add(table)
-        self._sample.add(table)
+            self._later_outliers.add(batch)
+        self._sample.add(batch)
         if scores:
             self._sample_scores.append(scores)
-            while len(self._sample_scores) > len(self._sample.tables):
+            while len(self._sample_scores) > len(self._sample.batches):
                 self._sample_scores.popleft()
         elif self._unscored:
-            self._unscored.add(table)
+            self._unscored.add(batch)
 
     def on_snapshot(self, session: Session, offset: Offset) -> WriteWeights | None:
         if not session.step:
@@ -154,7 +155,7 @@ class HealthCheck(Observer):
         health = Health(earlier.get("problem"), earlier.get("spread"))
         # A chief may have no shard of its own.
         has_eval = bool(session.config.WhichOneof("eval_path"))
-        tables = self._sample.tables or rows_after(session.config, offset, _SAMPLE_ROWS, has_eval)
+        tables = self._sample.tables() or rows_after(session.config, offset, _SAMPLE_ROWS, has_eval)
         if tables:
             rows = pa.concat_tables(tables).combine_chunks()
             health = examine(self._get_model(), rows, self._sample_scores, health)
@@ -193,7 +194,7 @@ class HealthCheck(Observer):
         estimates = {rows: scores.estimates(model.labels) for rows, scores in self._scores.items()}
         if self._unscored and self._unscored.rows and not health.problem:
             try:
-                scored = model.score(pa.concat_tables(self._unscored.tables).combine_chunks())
+                scored = model.score(pa.concat_tables(self._unscored.tables()).combine_chunks())
                 estimates = dict.fromkeys(estimates, auc_estimates([scored]))
             except TrainingError as error:
                 log.warning("The AUC of the latest rows is not recorded. %s", error)

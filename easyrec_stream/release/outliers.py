@@ -7,8 +7,9 @@ import pyarrow.compute as pc
 from easyrec_stream.columns.arrays import contiguous, to_numpy
 from easyrec_stream.columns.values import convert
 from easyrec_stream.errors import first_few
-from easyrec_stream.features.kinds import resolve_features
+from easyrec_stream.features.kinds import number_inputs
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
+from easyrec_stream.stream.batch import Batch
 
 #: Rows are searched for outliers this many at a time, which costs far less than at each step.
 _SEARCH_ROWS = 8192
@@ -19,21 +20,16 @@ class Outliers:
     """The largest value of each input that reaches the model as a number."""
 
     def __init__(self, config: EasyRecConfig) -> None:
-        self._features = {
-            name: feature
-            for feature in resolve_features(config)
-            if not feature.is_categorical
-            for name in feature.input_names
-        }
+        self._features = number_inputs(config)
         self._waiting: list[pa.Table] = []
         self._waiting_rows = 0
         self._largest: dict[str, float] = {}
         self._usual: dict[str, float] = {}
 
-    def add(self, table: pa.Table) -> None:
+    def add(self, batch: Batch) -> None:
         if self._features:
-            self._waiting.append(table)
-            self._waiting_rows += len(table)
+            self._waiting.append(batch.select(list(self._features)))
+            self._waiting_rows += len(batch)
             if self._waiting_rows >= _SEARCH_ROWS:
                 self._search()
 

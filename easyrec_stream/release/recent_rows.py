@@ -4,6 +4,7 @@ import logging
 from collections import deque
 from collections.abc import Callable
 
+import numpy as np
 import pyarrow as pa
 
 from easyrec_stream.checkpoints import Checkpoint
@@ -13,6 +14,7 @@ from easyrec_stream.logs import quiet
 from easyrec_stream.positions.offsets import Offset
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.release.scoring_input import ScoringInput
+from easyrec_stream.stream.batch import Batch
 
 #: Training waits for these reads, so they give up early in an outage. This limits each request and
 #: also the retries, whose time begins only when the first request has failed.
@@ -24,15 +26,19 @@ class RecentBatches:
     """The fewest of the latest batches that hold `limit` rows, but at least two."""
 
     def __init__(self, limit: int) -> None:
-        self.tables: deque[pa.Table] = deque()
+        self.batches: deque[Batch] = deque()
         self.rows, self._limit = 0, limit
 
-    def add(self, table: pa.Table) -> None:
-        self.tables.append(table)
-        self.rows += len(table)
+    def add(self, batch: Batch) -> None:
+        self.batches.append(batch)
+        self.rows += len(batch)
         # An outlier flattens the training scores of its own batch, so one batch would not do.
-        while len(self.tables) > 2 and self.rows - len(self.tables[0]) >= self._limit:
-            self.rows -= len(self.tables.popleft())
+        while len(self.batches) > 2 and self.rows - len(self.batches[0]) >= self._limit:
+            self.rows -= len(self.batches.popleft())
+
+    def tables(self) -> list[pa.Table]:
+        """Decodes these batches, and no other rows of their shuffle windows."""
+        return [batch.take(np.arange(len(batch))) for batch in self.batches]
 
 
 def unseen_rows(

@@ -4,10 +4,10 @@ import logging
 import time
 
 import numpy as np
-import pyarrow as pa
 
 from easyrec_stream.metrics.progressive import Scores
 from easyrec_stream.run.session import Observer, Session
+from easyrec_stream.stream.batch import Batch
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ class Console(Observer):
         self._last_step_time = time.monotonic()
         self._begin_line()
 
-    def on_step(self, session: Session, table: pa.Table | None, scores: Scores | None) -> None:
+    def on_step(self, session: Session, batch: Batch | None, scores: Scores | None) -> None:
         assert scores is not None and session.metrics is not None
         self._last_step_time = time.monotonic()
         self._rows += len(scores.weights)

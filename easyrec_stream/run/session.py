@@ -11,12 +11,12 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any, Protocol, Self
 
-import pyarrow as pa
-
 from easyrec_stream import storage
 from easyrec_stream.checkpoints import Checkpoint
 from easyrec_stream.checkpoints.backfills import Backfills
 from easyrec_stream.errors import StreamError, TrainingError, restart_can_help
+from easyrec_stream.features.encoding import Encoding
+from easyrec_stream.features.kinds import number_inputs
 from easyrec_stream.metrics.progressive import ProgressiveMetrics, Scores
 from easyrec_stream.positions.offsets import Offset
 from easyrec_stream.positions.position import describe_losses
@@ -36,6 +36,7 @@ from easyrec_stream.run.resume import (
 from easyrec_stream.run.saver import Saver
 from easyrec_stream.run.stopping import SaveTimer, Stopper, end_by_signal
 from easyrec_stream.storage.fence import take_over
+from easyrec_stream.stream.batch import Batch
 from easyrec_stream.stream.batch_source import SeekableSource
 from easyrec_stream.stream.reader import now_ms
 
@@ -67,8 +68,12 @@ class Observer:
     def on_start(self, session: "Session") -> None:
         """The weights and the position are restored."""
 
-    def on_step(self, session: "Session", table: pa.Table | None, scores: Scores | None) -> None:
-        """`table` holds this worker's rows, if any; `scores` is for all workers' rows, if known."""
+    def on_step(self, session: "Session", batch: Batch | None, scores: Scores | None) -> None:
+        """`batch` holds this worker's rows, if any; `scores` is for all workers' rows, if known.
+
+        `batch.table` may decode the rows a second time, so read only what is needed. A batch that
+        is kept holds its whole shuffle window in memory.
+        """
 
     def on_idle(self, session: "Session") -> None:
         """No worker has rows. Called a few times a second while that lasts."""
@@ -286,7 +291,13 @@ class Session:
         self._close_input()
         self.source, self.prefetcher = source, None
 
-    def prefetch(self, prepare: Prepare | None = None) -> Prefetcher:
+    def prefetch(
+        self, prepare: Prepare | None = None, encoding: Encoding | None = None
+    ) -> Prefetcher:
+        """Give an `encoding` if `prepare` needs only what it makes of a batch, and no columns."""
+        if encoding:
+            # The health check looks for outliers in these fields of every batch.
+            self.source.encode_ahead(encoding, number_inputs(self.config))
         self.prefetcher = Prefetcher(self.source, prepare)
         return self.prefetcher
 
@@ -329,15 +340,14 @@ class Session:
         self.step_secs += time.perf_counter() - self._step_began
         self.step = self.step + 1 if step is None else step
         batch = self.prefetcher.advance().batch if had_batch and self.prefetcher else None
-        table = None if batch is None else batch.table
         # Scores that hold other workers' rows were marked when they were gathered.
         if scores and batch and batch.repeated is not None and not other_rows:
             scores = dataclasses.replace(scores, repeated=batch.repeated)
-        self._rows += other_rows + (0 if table is None else len(table))
+        self._rows += other_rows + (0 if batch is None else len(batch))
         if scores and self.metrics:
             self.metrics.add(scores)
         for observer in self._started:
-            observer.on_step(self, table, scores)
+            observer.on_step(self, batch, scores)
         self._step_began = time.perf_counter()
 
     def record_idle(self) -> None:

@@ -117,7 +117,7 @@ class Job:
             logits = labels + np.random.default_rng(session.step).normal(size=len(labels))
             scores = Scores(0.5, logits[:, None], labels[:, None], np.ones(len(labels)))
             session.record_step(scores, other_rows=len(labels) - len(table))
-            self.monitor.on_step(session, table, scores)
+            self.monitor.on_step(session, own.batch, scores)
         return self
 
     def checkpoint(self, steps_meanwhile=0):

@@ -14,8 +14,8 @@ steps = []
 
 
 class Recorder(Observer):
-    def on_step(self, run, table, scores):
-        steps.append([] if table is None else table["record_id"].to_pylist())
+    def on_step(self, run, batch, scores):
+        steps.append([] if batch is None else batch.table["record_id"].to_pylist())
         if (run.task_index, run.step) == (1, 2):
             run.weights.network.variables["model/norm/gamma"].assign_add([1e-6])
 

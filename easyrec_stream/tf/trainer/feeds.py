@@ -9,10 +9,11 @@ import pyarrow as pa
 import tensorflow as tf
 
 from easyrec_stream.config.scope import is_plug_in
-from easyrec_stream.features.encoding import Encoding
+from easyrec_stream.features.encoding import EncodedBatch, Encoding
 from easyrec_stream.features.kinds import resolve_by_name
 from easyrec_stream.features.settings import SAMPLE_WEIGHT
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
+from easyrec_stream.stream.batch import Batch
 from easyrec_stream.tf.features.parser import FeatureParser
 from easyrec_stream.tf.models.block import CallContext
 from easyrec_stream.tf.models.groups import Group, Vectors, groups_of, supplier
@@ -40,13 +41,16 @@ class Feed:
 
     tables: FusedTables | None = None
     dynamic: DynamicTables | None = None
+    #: Set if `prepare` needs no columns, but only what this makes of a batch.
+    encoding: Encoding | None = None
 
     def __init__(self, network: Network) -> None:
         self._parser = network.parser
         self.signature: Sequence[tf.TensorSpec] = network.parser.signature
 
-    def prepare(self, table: pa.Table) -> Sequence[Any]:
+    def prepare(self, rows: Batch | pa.Table) -> Sequence[Any]:
         """The work that needs no weights, which the prefetching thread does."""
+        table = rows.table if isinstance(rows, Batch) else rows
         pairs = zip(self._parser.pack(table), self._parser.signature, strict=True)
         return [tf.constant(array, spec.dtype) for array, spec in pairs]
 
@@ -95,14 +99,16 @@ class FusedFeed(Feed):
         elif needs_parser:
             self._parser = FeatureParser(config, "train", only=self._plan.parsed)
         self._describe(needs_parser)
+        self.encoding = None if needs_parser else self._encoding
         self.dynamic = DynamicTables(self._plan, self.tables, optimizers, network.variables)
 
-    def prepare(self, table: pa.Table) -> Sequence[Any]:
-        batch = self._encoding.encode(table)
+    def prepare(self, rows: Batch | pa.Table) -> Sequence[Any]:
+        encoding = self._encoding
+        batch = EncodedBatch(encoding, rows) if isinstance(rows, Batch) else encoding.encode(rows)
         planned = self._plan.lay_out(batch)
         tensors = list(map(memory.as_tensor, planned.arrays))
         if self._parses:
-            return [planned, *tensors, *super().prepare(table)]
+            return [planned, *tensors, *super().prepare(rows)]
         targets = [batch.labels[name] for name in self._labels]
         targets += [] if batch.weight is None else [batch.weight]
         return [planned, *tensors, *map(memory.as_tensor, targets)]

@@ -45,7 +45,7 @@ class TrainerLoop(TrainingLoop[Scores]):
         session.locate()
         # Started first, so that the input fills up while the step is traced.
         feed = self._state.learner.feed
-        session.prefetch(lambda batch: feed.prepare(batch.table))
+        session.prefetch(feed.prepare, feed.encoding)
         self._group.prepare(self._state.learner)
         session.restore(self._state)
         if self.await_start():

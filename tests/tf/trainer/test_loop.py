@@ -106,8 +106,8 @@ def test_observers_and_the_source_hear_of_each_checkpoint(hub, job, monkeypatch,
         def on_start(self, run):
             events.append("start")
 
-        def on_step(self, run, table, scores):
-            events.append(len(table))
+        def on_step(self, run, batch, scores):
+            events.append(len(batch))
 
         def on_checkpoint(self, run, prefix, offset):
             assert Path(f"{prefix}.offset").read_text() == offset.text == events.pop()
@@ -176,7 +176,7 @@ def test_an_input_error_saves_what_was_trained(hub, job):
     put_ids(hub, range(32))
 
     class Spoiler(Observer):
-        def on_step(self, run, table, scores):
+        def on_step(self, run, batch, scores):
             if run.step == 2:
                 hub.put(PROJECT, TOPIC, [[None, 32]])
 
@@ -233,7 +233,7 @@ def test_a_full_disk_leaves_the_previous_checkpoint(hub, job):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 
     class Filler(Observer):
-        def on_step(self, run, table, scores):
+        def on_step(self, run, batch, scores):
             if run.step == 3:
                 run.saver.finish()
                 resource.setrlimit(resource.RLIMIT_FSIZE, (50_000_000, limits[1]))

@@ -35,8 +35,8 @@ def test_training_resumes_from_it(tmp_path, log):
     ids = list(EXPECTED["trained_ids"])
 
     class Collector(Observer):
-        def on_step(self, run, table, scores):
-            ids.extend(table["record_id"].to_pylist())
+        def on_step(self, run, batch, scores):
+            ids.extend(batch.table["record_id"].to_pylist())
 
     config = load_config(SAMPLE / "job.config")
     config.model_dir = str(shutil.copytree(SAMPLE / "model", tmp_path / "model"))
