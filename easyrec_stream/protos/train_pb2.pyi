@@ -29,7 +29,7 @@ SokStrategy: DistributionStrategy
 EmbeddingParallelStrategy: DistributionStrategy
 
 class TrainConfig(_message.Message):
-    __slots__ = ("optimizer_config", "gradient_clipping_by_norm", "num_steps", "fine_tune_checkpoint", "fine_tune_ckpt_var_map", "sync_replicas", "sparse_accumulator_type", "startup_delay_steps", "save_checkpoints_steps", "save_checkpoints_secs", "keep_checkpoint_max", "save_summary_steps", "log_step_count_steps", "is_profiling", "force_restore_shape_compatible", "train_distribute", "num_gpus_per_worker", "summary_model_vars", "protocol", "inter_op_parallelism_threads", "intra_op_parallelism_threads", "tensor_fuse", "write_graph", "freeze_gradient", "incr_save_config", "enable_oss_stop_signal", "dead_line", "late_positives", "fused_step", "random_seed", "incremental_checkpoints")
+    __slots__ = ("optimizer_config", "gradient_clipping_by_norm", "num_steps", "fine_tune_checkpoint", "fine_tune_ckpt_var_map", "sync_replicas", "sparse_accumulator_type", "startup_delay_steps", "save_checkpoints_steps", "save_checkpoints_secs", "keep_checkpoint_max", "save_summary_steps", "log_step_count_steps", "is_profiling", "force_restore_shape_compatible", "train_distribute", "num_gpus_per_worker", "summary_model_vars", "protocol", "inter_op_parallelism_threads", "intra_op_parallelism_threads", "tensor_fuse", "write_graph", "freeze_gradient", "incr_save_config", "enable_oss_stop_signal", "dead_line", "late_positives", "fused_step", "use_xla", "random_seed", "incremental_checkpoints")
     OPTIMIZER_CONFIG_FIELD_NUMBER: _ClassVar[int]
     GRADIENT_CLIPPING_BY_NORM_FIELD_NUMBER: _ClassVar[int]
     NUM_STEPS_FIELD_NUMBER: _ClassVar[int]
@@ -59,6 +59,7 @@ class TrainConfig(_message.Message):
     DEAD_LINE_FIELD_NUMBER: _ClassVar[int]
     LATE_POSITIVES_FIELD_NUMBER: _ClassVar[int]
     FUSED_STEP_FIELD_NUMBER: _ClassVar[int]
+    USE_XLA_FIELD_NUMBER: _ClassVar[int]
     RANDOM_SEED_FIELD_NUMBER: _ClassVar[int]
     INCREMENTAL_CHECKPOINTS_FIELD_NUMBER: _ClassVar[int]
     optimizer_config: _containers.RepeatedCompositeFieldContainer[_optimizer_pb2.Optimizer]
@@ -90,9 +91,10 @@ class TrainConfig(_message.Message):
     dead_line: str
     late_positives: bool
     fused_step: bool
+    use_xla: bool
     random_seed: int
     incremental_checkpoints: bool
-    def __init__(self, optimizer_config: _Optional[_Iterable[_Union[_optimizer_pb2.Optimizer, _Mapping]]] = ..., gradient_clipping_by_norm: _Optional[float] = ..., num_steps: _Optional[int] = ..., fine_tune_checkpoint: _Optional[str] = ..., fine_tune_ckpt_var_map: _Optional[str] = ..., sync_replicas: bool = ..., sparse_accumulator_type: _Optional[str] = ..., startup_delay_steps: _Optional[float] = ..., save_checkpoints_steps: _Optional[int] = ..., save_checkpoints_secs: _Optional[int] = ..., keep_checkpoint_max: _Optional[int] = ..., save_summary_steps: _Optional[int] = ..., log_step_count_steps: _Optional[int] = ..., is_profiling: bool = ..., force_restore_shape_compatible: bool = ..., train_distribute: _Optional[_Union[DistributionStrategy, str]] = ..., num_gpus_per_worker: _Optional[int] = ..., summary_model_vars: bool = ..., protocol: _Optional[str] = ..., inter_op_parallelism_threads: _Optional[int] = ..., intra_op_parallelism_threads: _Optional[int] = ..., tensor_fuse: bool = ..., write_graph: bool = ..., freeze_gradient: _Optional[_Iterable[str]] = ..., incr_save_config: _Optional[_Union[IncrementSaveConfig, _Mapping]] = ..., enable_oss_stop_signal: bool = ..., dead_line: _Optional[str] = ..., late_positives: bool = ..., fused_step: bool = ..., random_seed: _Optional[int] = ..., incremental_checkpoints: bool = ...) -> None: ...
+    def __init__(self, optimizer_config: _Optional[_Iterable[_Union[_optimizer_pb2.Optimizer, _Mapping]]] = ..., gradient_clipping_by_norm: _Optional[float] = ..., num_steps: _Optional[int] = ..., fine_tune_checkpoint: _Optional[str] = ..., fine_tune_ckpt_var_map: _Optional[str] = ..., sync_replicas: bool = ..., sparse_accumulator_type: _Optional[str] = ..., startup_delay_steps: _Optional[float] = ..., save_checkpoints_steps: _Optional[int] = ..., save_checkpoints_secs: _Optional[int] = ..., keep_checkpoint_max: _Optional[int] = ..., save_summary_steps: _Optional[int] = ..., log_step_count_steps: _Optional[int] = ..., is_profiling: bool = ..., force_restore_shape_compatible: bool = ..., train_distribute: _Optional[_Union[DistributionStrategy, str]] = ..., num_gpus_per_worker: _Optional[int] = ..., summary_model_vars: bool = ..., protocol: _Optional[str] = ..., inter_op_parallelism_threads: _Optional[int] = ..., intra_op_parallelism_threads: _Optional[int] = ..., tensor_fuse: bool = ..., write_graph: bool = ..., freeze_gradient: _Optional[_Iterable[str]] = ..., incr_save_config: _Optional[_Union[IncrementSaveConfig, _Mapping]] = ..., enable_oss_stop_signal: bool = ..., dead_line: _Optional[str] = ..., late_positives: bool = ..., fused_step: bool = ..., use_xla: bool = ..., random_seed: _Optional[int] = ..., incremental_checkpoints: bool = ...) -> None: ...
 
 class IncrementSaveConfig(_message.Message):
     __slots__ = ("sparse_save_secs", "dense_save_secs", "sparse_save_steps", "dense_save_steps", "debug_save_update", "kafka", "datahub", "fs")

@@ -275,7 +275,7 @@ SUPPORT: dict[str, dict[Rule, str]] = {
         _used_for(Duty.CHECKPOINTS): """save_checkpoints_steps save_checkpoints_secs
             keep_checkpoint_max""",
         _used_for(Duty.RUNNING_STEPS): """log_step_count_steps inter_op_parallelism_threads
-            intra_op_parallelism_threads fused_step incremental_checkpoints""",
+            intra_op_parallelism_threads fused_step use_xla incremental_checkpoints""",
         _warn(
             _BY_TF_CONFIG,
             _unless("CollectiveAllReduceStrategy", "MultiWorkerMirroredStrategy"),
