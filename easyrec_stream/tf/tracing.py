@@ -15,11 +15,15 @@ def trace(function: Any, *signature: Any) -> Any:
     return tf.function(function, autograph=False).get_concrete_function(*signature)
 
 
-def op_types(graph: tf.Graph) -> set[str]:
-    """The types of a graph's ops, including those of the functions that it calls."""
+def graph_nodes(graph: tf.Graph) -> list[Any]:
+    """The definitions of a graph's ops, including those of the functions that it calls."""
     definition = graph.as_graph_def()
     nested = [node for function in definition.library.function for node in function.node_def]
-    return {node.op for node in [*definition.node, *nested]}
+    return [*definition.node, *nested]
+
+
+def op_types(graph: tf.Graph) -> set[str]:
+    return {node.op for node in graph_nodes(graph)}
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 """Fully connected layers, with batch normalisation, activations and dropout."""
 
+import random
 from collections.abc import Sequence
+from contextvars import ContextVar
 
 import keras
 import tensorflow as tf
@@ -16,6 +18,8 @@ from easyrec_stream.validation.model import ACTIVATIONS
 _TRAINABLE = ("dice", "prelu")
 _AVERAGED_BATCHES = 100.0
 _EPSILON = 1e-3
+#: While our trainer's step is traced: the int64 count of the updates so far, over all runs.
+update_count: ContextVar[tf.Variable | None] = ContextVar("update_count", default=None)
 
 
 class BatchNorm(Block):
@@ -131,9 +135,24 @@ class Hidden(Linear):
         stages = (self.activation, self.bn) if self._norm_last else (self.bn, self.activation)
         for stage in stages:
             values = values if stage is None else stage.forward(values, context)
-        return (
-            tf.nn.dropout(values, self._dropout) if context.training and self._dropout else values
-        )
+        return _dropout(values, self._dropout) if context.training and self._dropout else values
+
+
+def _dropout(values: tf.Tensor, rate: float) -> tf.Tensor:
+    """In our trainer, the mask follows from the step, because XLA ignores a random op's seed."""
+    if (count := update_count.get()) is None:
+        return tf.nn.dropout(values, rate)
+    # Of the stateless ops, only this one gives the same numbers with XLA as without it.
+    numbers = tf.raw_ops.StatelessRandomUniformFullIntV2(
+        shape=tf.shape(values),
+        # `train_config.random_seed` seeds Python's generator too.
+        key=tf.constant([random.getrandbits(63)], tf.uint64),
+        counter=tf.cast(tf.stack([0, count]), tf.uint64),
+        alg=tf.random.Algorithm.PHILOX.value,
+        dtype=tf.int32,
+    )
+    is_kept = numbers >= int(rate * 2**32) - 2**31
+    return tf.where(is_kept, values / (1 - rate), tf.zeros([], values.dtype))
 
 
 class Stack(Block):

@@ -46,8 +46,9 @@ class JointStep:
         self._state = list(self._network.state.values())
         self._dense: dict[str, tf.Variable] = {}
         self._tables: dict[int, list[str]] = defaultdict(list)
-        self._contribute = trace(self._make_contribution, *self._feed.signature)
-        own, _ = self._contribute.structured_outputs
+        contribute = trace(self._make_contribution, *self._feed.signature)
+        self._contribute = learner.compiling(contribute)
+        own, _ = contribute.structured_outputs
         specs = tf.nest.map_structure(tf.TensorSpec.from_tensor, own)
         self._nothing = tf.nest.map_structure(_zeros, specs)
         self._graph_matrices = len(own.gathered)

@@ -8,11 +8,13 @@ import tensorflow as tf
 from easyrec_stream.errors import ConfigError
 from easyrec_stream.metrics.progressive import Scores
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
+from easyrec_stream.tf.models.dense import update_count
 from easyrec_stream.tf.network import Network, one_per_row
-from easyrec_stream.tf.tracing import trace
+from easyrec_stream.tf.tracing import setting, trace
 from easyrec_stream.tf.trainer.changed_rows import ChangedRows
 from easyrec_stream.tf.trainer.feeds import choose_feed
 from easyrec_stream.tf.trainer.optimizers import Gradient, Optimizers
+from easyrec_stream.tf.trainer.xla import IS_FASTER, CompilingGraph
 
 
 class Backprop(NamedTuple):
@@ -29,7 +31,8 @@ def backprop(learner: "Learner", tensors: Sequence[tf.Tensor]) -> Backprop:
     network, variables = learner.network, learner.optimizers.variables
     with learner.feed.inputs(tensors) as (features, labels, matrices), tf.GradientTape() as tape:
         tape.watch(matrices)
-        by_label = network.logits(features, training=True)
+        with setting(update_count, learner.optimizers.state["optimizer/updates"]):
+            by_label = network.logits(features, training=True)
         logits = tf.stack([by_label[name] for name in network.labels], axis=1)
         targets = tf.stack([_target(name, labels[name]) for name in network.labels], axis=1)
         logits = tf.reshape(logits, tf.shape(targets))
@@ -77,6 +80,7 @@ class Learner:
 
     def __init__(self, config: EasyRecConfig, may_fuse: bool = False) -> None:
         """`may_fuse` says that the variables are on this machine's CPU."""
+        self._config = config
         self.network = network = Network(config)
         has_wide_part = config.model_config.model_class == "WideAndDeep"
         wide = network.model.wide_variables() if has_wide_part else ()
@@ -86,6 +90,14 @@ class Learner:
         self.feed = choose_feed(config, network, self.optimizers, may_fuse)
         #: The plain step tracks no table.
         self.changed_rows = self.feed.tables.changed_rows if self.feed.tables else ChangedRows()
+
+    def compiling(self, graph: Any) -> Any:
+        """Lets XLA take over a graph whose last arguments are the feed's tensors, if it may."""
+        signature = self.feed.signature
+        has_text = any(spec.dtype == tf.string for spec in signature)
+        if has_text or not (IS_FASTER and self.feed.tables and self._config.train_config.use_xla):
+            return graph
+        return CompilingGraph(graph, len(signature), self._config.data_config.batch_size)
 
     def settle(self) -> None:
         """Call it between a step and any other use of the variables."""
@@ -98,7 +110,7 @@ class Step:
 
     def __init__(self, learner: Learner) -> None:
         self._optimizers, self._feed = learner.optimizers, learner.feed
-        self._step = trace_step(learner)
+        self._step = learner.compiling(trace_step(learner))
 
     def __call__(self, step: int, prepared: Sequence[Any]) -> Scores:
         rates, prepared = tf.constant(self._optimizers.rates(step)), self._feed.admit(prepared)
