@@ -1,6 +1,7 @@
 """A batch: the rows that are handed over together, with the offset that they reach."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +11,7 @@ import pyarrow as pa
 from easyrec_stream.columns.arrays import Bools, Int64s
 from easyrec_stream.features.encoding import Encoding, RowReferences
 from easyrec_stream.positions.position import EPOCH_STRIDE
+from easyrec_stream.rows.checked import joined
 from easyrec_stream.stream.shuffled import ShuffledRows
 
 #: `tags` is an array of shape (TAGS, rows) that says where each row came from. These index it.
@@ -81,3 +83,12 @@ class Batch:
                 "time": pa.array(tags[TIME], mask=np.equal(tags[TIME], 0)),
             }
         )
+
+
+def decode_sample(chosen: Iterable[tuple[Batch, Int64s]]) -> pa.Table:
+    """Some distinct rows of each batch, in any order. It costs far less than a `take` for each."""
+    by_window = defaultdict(list)
+    for batch, rows in chosen:
+        by_window[batch._window].append(rows + batch._start)
+    found = (window.parts_at(np.concatenate(rows))[0] for window, rows in by_window.items())
+    return joined([part for parts in found for part in parts]).table()

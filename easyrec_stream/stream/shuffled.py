@@ -55,9 +55,14 @@ class ShuffledRows:
 
     def take(self, rows: Int64s) -> pa.Table:
         """These rows of `table`. No others are decoded for them."""
+        taken, places = self.parts_at(rows)
+        return gather(joined(taken).table(), places) if len(rows) else taken[0].table()
+
+    def parts_at(self, rows: Int64s) -> tuple[list[CheckedRows], Int64s]:
+        """These rows, not decoded yet and in any order, and the place of each among them."""
         parts = self._parts[:]
         if not parts:
-            return gather(self.table(), rows)
+            return [CheckedRows(gather(self.table(), rows))], np.arange(len(rows))
         wanted, places = np.unique(
             rows if self._order is None else self._order[rows], return_inverse=True
         )
@@ -67,7 +72,7 @@ class ShuffledRows:
             parts[at].at(wanted[cuts[at] : cuts[at + 1]] - starts[at])
             for at in np.flatnonzero(np.diff(cuts)).tolist() or [0]
         ]
-        return gather(joined(taken).table(), places) if len(rows) else taken[0].table()
+        return taken, places
 
     def _in_order(self, tables: list[pa.Table]) -> pa.Table:
         table = pa.concat_tables(tables) if len(tables) > 1 else tables[0]
