@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from easyrec_stream import storage
 from easyrec_stream.errors import RequestError, ServingError
 from easyrec_stream.run.deltas import WeightChange, find_change
+from easyrec_stream.tf.variables import current_shape
 from easyrec_stream.tf.weights import op_message
 
 
@@ -87,6 +88,6 @@ def _fits(change: WeightChange, variable: tf.Variable) -> bool:
         return False
     if rows is None:
         return bool(variable.shape.is_compatible_with(values.shape))
-    height, *rest = tf.shape(variable).numpy().tolist() or [0]
+    height, *rest = current_shape(variable) or [0]
     is_within = rows.dtype == np.int64 and rows.min() >= 0 and rows.max() < height
     return bool(is_within and values.shape == (*rows.shape, *rest))
