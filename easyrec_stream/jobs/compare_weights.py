@@ -1,5 +1,6 @@
 """Compares two checkpoints, weight by weight and element by element."""
 
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
@@ -10,6 +11,7 @@ from easyrec_stream.monitor.drift import check_ignored
 from easyrec_stream.monitor.numbers import BLOCK, Floats, Moments
 
 NOT_FINITE, CHANGED, UNMATCHED, SAME = "not finite", "changed", "unmatched", "same"
+_MAP_KEYS = re.compile(r"(.*)deep/id_maps/(.*)/keys")
 
 
 @dataclass
@@ -44,8 +46,19 @@ def compare_checkpoints(
     old, new = TensorReader(before), TensorReader(after)
     names = old.numeric | new.numeric
     check_ignored(ignore, names, "--ignore")
+    maps = [
+        found.groups() for found in map(_MAP_KEYS.fullmatch, old.numeric & new.numeric) if found
+    ]
+    # The names of a dynamic table's map, embeddings and optimizer slots each contain one of these.
+    growing = [
+        f"{layer}{part}/{table}/"
+        for layer, table in maps
+        for part in ("deep/id_maps", "deep/tables", "wide/tables")
+    ]
     changes = [
-        compare_weight(name, old.numbers(name), new.numbers(name), tolerance)
+        compare_weight(
+            name, old.numbers(name), new.numbers(name), tolerance, any(p in name for p in growing)
+        )
         for name in sorted(names - set(ignore))
     ]
     return sorted(
@@ -59,16 +72,22 @@ def compare_checkpoints(
 
 
 def compare_weight(
-    name: str, old: np.ndarray | None, new: np.ndarray | None, tolerance: float
+    name: str, old: np.ndarray | None, new: np.ndarray | None, tolerance: float, grows: bool = False
 ) -> WeightChange:
-    """`tolerance` is a fraction of the weight's largest finite magnitude on either side."""
+    """`tolerance` is a fraction of the weight's largest finite magnitude on either side.
+
+    If the weight `grows`, rows that only one side has are compared with zeros.
+    """
     shapes = None if old is None else list(old.shape), None if new is None else list(new.shape)
     change = WeightChange(name, UNMATCHED, shapes)
     for moments, array in ((change.before, old), (change.after, new)):
         for block in () if array is None else _blocks(array):
             moments.add(block)
-    if old is None or new is None or old.shape != new.shape:
+    fixed = slice(1 if grows else 0, None)
+    if old is None or new is None or old.shape[fixed] != new.shape[fixed]:
         return change
+    if has_grown := old.shape != new.shape:
+        old, new = (np.pad(a, [(0, max(len(old), len(new)) - len(a)), (0, 0)]) for a in (old, new))
     limit = tolerance * max(change.before.magnitude, change.after.magnitude)
     largest = 0.0
     for old_block, new_block in zip(_blocks(old), _blocks(new), strict=True):
@@ -80,7 +99,8 @@ def compare_weight(
             largest, place = sizes[at], change.difference.count + at
             change.where = [int(index) for index in np.unravel_index(place, old.shape)]
         change.difference.add(difference)
-    change.verdict = NOT_FINITE if change.difference.not_finite else CHANGED if largest else SAME
+    verdict = CHANGED if largest or has_grown else SAME
+    change.verdict = NOT_FINITE if change.difference.not_finite else verdict
     return change
 
 

@@ -16,6 +16,7 @@ from easyrec_stream.config import load_config
 from easyrec_stream.errors import ConfigError, TrainingError
 from easyrec_stream.features.parts import hashed_words
 from easyrec_stream.jobs.check import check
+from easyrec_stream.jobs.compare_weights import compare_checkpoints
 from easyrec_stream.jobs.launch import local_cluster
 from easyrec_stream.jobs.train import train
 from easyrec_stream.monitor.report import write_report
@@ -193,6 +194,26 @@ def test_a_run_goes_on_exactly_and_its_export_and_displays_have_the_map(folder, 
     resumed = SavedWeights(Checkpoint.find("model"))
     for name, value in uninterrupted.items():
         np.testing.assert_allclose(resumed.read(name), value, atol=1e-6, rtol=0, err_msg=name)
+
+
+def test_diff_compares_a_table_that_has_grown(tmp_path):
+    config = small("ev_params { filter_freq: 2 }")
+    learner, paths = Learner(config, may_fuse=True), []
+    for ids in WORDS[:9] * 2, WORDS + WORDS[:300]:
+        test_fused.train(learner, [rows(config, ids)])
+        values = test_fused.saved(learner)
+        paths.append(f"{tmp_path}/model.ckpt-{len(paths)}")
+        names = list(values)
+        tf.raw_ops.SaveV2(
+            prefix=paths[-1],
+            tensor_names=names,
+            shape_and_slices=[""] * len(names),
+            tensors=list(map(tf.constant, values.values())),
+        )
+    changes = compare_checkpoints(*map(Checkpoint, paths), 1e-6)
+    grown = [change for change in changes if change.shapes[0] != change.shapes[1]]
+    # The map has three arrays and its counts four, and each of the two tables has a slot.
+    assert [change.verdict for change in grown] == ["changed"] * 11
 
 
 def test_check_builds_the_step_that_training_would(folder):
