@@ -71,3 +71,11 @@ def test_what_no_column_can_do_is_named():
         feature_columns(config)
     with pytest.raises(ConfigError, match="Did you mean 'deep'"):
         feature_columns(config, "depp")
+
+
+@pytest.mark.parametrize(("on_feature", "on_model"), [("ev_params {}", ""), ("", "ev_params {}")])
+def test_a_dynamic_table_is_refused_by_name(on_feature, on_model):
+    feature = f"input_names: 'id' hash_bucket_size: 9 embedding_dim: 2 {on_feature}"
+    config = make_config("y:FLOAT id", feature, data="label_fields: 'y'", model=on_model)
+    with pytest.raises(ConfigError, match="'id' has ev_params, but feature columns"):
+        feature_columns(config)
