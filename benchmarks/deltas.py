@@ -24,6 +24,7 @@ from easyrec_stream.run.session import Observer
 from easyrec_stream.serving import Follower
 
 BATCH = 1024
+MOST_BYTES, MOST_TIME = 0.05, 0.1
 CONFIG = """
     model_dir: "{folder}"
     datahub_train_input {{
@@ -87,7 +88,7 @@ class Server(Observer):
             self.follower.score(user=0, item=0, history="")
 
 
-def compare_with_export(rows: int) -> None:
+def compare_with_export(rows: int) -> bool:
     """Just under 1% of the large table's rows change between two versions."""
     steps = max(1, int(0.0095 * rows / BATCH))
     with tempfile.TemporaryDirectory() as folder, LocalHub() as hub:
@@ -114,11 +115,12 @@ def compare_with_export(rows: int) -> None:
     print(f"{rows:,} rows, of which {changed / rows:.2%} changed")
     print(
         f"  bytes: delta {delta_bytes / 1e6:.2f} MB, export {export_bytes / 1e6:.1f} MB, "
-        f"ratio {delta_bytes / export_bytes:.4f}\n"
+        f"ratio {delta_bytes / export_bytes:.4f}; the limit is {MOST_BYTES}\n"
         f"  time: to apply {apply_secs:.3f} s, to load {load_secs:.2f} s, "
-        f"ratio {apply_secs / load_secs:.4f}"
+        f"ratio {apply_secs / load_secs:.4f}; the limit is {MOST_TIME}"
     )
     compare_requests(server.follower)
+    return delta_bytes <= MOST_BYTES * export_bytes and apply_secs <= MOST_TIME * load_secs
 
 
 def compare_requests(follower: Any) -> None:
@@ -193,7 +195,7 @@ def _delays(
     return delays
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000, help="of the large table")
     parser.add_argument("--secs", type=float, default=30, help="how long delays are measured")
@@ -202,9 +204,10 @@ def main() -> None:
     args = parser.parse_args()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     logging.getLogger("easyrec_stream").setLevel(logging.WARNING)
-    compare_with_export(args.rows)
+    is_within_limits = compare_with_export(args.rows)
     measure_freshness(args.rows, args.rate, args.interval, args.secs)
+    return int(not is_within_limits)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

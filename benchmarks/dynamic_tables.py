@@ -149,9 +149,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help="of auc, cpu and size (default: all)")
     parser.add_argument("--rows", type=int, default=500_000, help="for auc and cpu")
-    parser.add_argument("--live", type=int, default=5000, help="items at a time, for auc and cpu")
+    parser.add_argument("--live", type=int, default=50_000, help="items at a time")
     parser.add_argument("--ids", type=int, default=10_000_000, help="for size")
-    parser.add_argument("--rounds", type=int, default=2, help="for cpu")
+    parser.add_argument("--rounds", type=int, default=3, help="for cpu")
     args = parser.parse_args()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     with tempfile.TemporaryDirectory() as folder:
