@@ -90,30 +90,26 @@ def draw(slots: Any, excluded: Any, count: int, tries: int, seed: int, /) -> Any
 def gather_text(text: Any, offsets: Any, width: int, rows: Any, /) -> tuple[Any, Any]:
     """Of cells stored row after row, those of `rows`, column after column: offsets and bytes."""
 
-def find_keys(keys: Any, links: Any, wanted: Any, rows: Any, /) -> int:
+def find_keys(keys: Any, links: Any, wanted: Any, rows: Any, /) -> None:
     """Fills the int64 `rows` with the row of each wanted key in an id map, or with -1."""
 
-def link_rows(keys: Any, links: Any, rows: Any, changed: Any, /) -> int:
-    """Adds these rows to their keys' chains. `changed` gets the other row that each one changes."""
+def link_rows(keys: Any, links: Any, /) -> None:
+    """Fills `links` with the chains of all the keys."""
 
-def unlink_rows(keys: Any, links: Any, rows: Any, changed: Any, /) -> int:
-    """The reverse of `link_rows`."""
+def remove_rows(id_map: tuple[Any, ...], rows: Any, /) -> None:
+    """Frees these rows of a map, which is what `KeyRows.for_core` gives."""
 
-def touch_keys(
-    keys: Any,
-    links: Any,
-    last_steps: Any,
+def observe_keys(
+    admitted: tuple[Any, ...],
+    counted: tuple[Any, ...],
+    filter_freq: int,
     step: int,
-    wanted: Any,
+    mode: int,
+    keys: Any,
     rows: Any,
-    missing: Any,
-    repeats: Any,
     /,
-) -> int:
-    """Like `find_keys`, and sets the found rows' `last_steps`.
+) -> tuple[int, int]:
+    """Notes that the step has seen the keys, admits or counts new ones, and fills in their `rows`.
 
-    Returns the number of distinct keys without a row, which begin `missing` and `repeats`.
+    Returns how many keys needed a new row in each map, whether or not `mode` gave them one.
     """
-
-def fill_rows(table: Any, choices: Any, row_bytes: int, rows: Any, keys: Any, /) -> int:
-    """`table[rows] = choices[keys % len(choices)]`, where that length is a power of two."""

@@ -4,6 +4,7 @@ All state is in arrays with one entry for each row, and every decision depends o
 keys and the step. So workers that see the same keys stay equal, and resuming is exact.
 """
 
+import array
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -14,6 +15,9 @@ from easyrec_stream.protos.feature_pb2 import EVParams
 
 #: The rows of an empty map.
 FIRST_HEIGHT = 256
+#: A full map grows fourfold up to this many rows, and then by half. Small maps take little memory,
+#: while growing takes milliseconds and puts the whole table in the next delta and checkpoint.
+_SMALL_HEIGHT = 1 << 15
 #: A full map evicts this share of its capacity at once, since finding the stalest reads all rows.
 _EVICTED_SHARE = 1 / 64
 #: For the same reason, expired ids are looked for only this often in `steps_to_live` steps.
@@ -22,6 +26,8 @@ _CHECKS_PER_LIFETIME = 8
 _SCANNED_PER_STEP = 1024
 #: Sightings are counted for `max_capacity` ids, and for at least this many.
 _MIN_COUNTED = 1 << 16
+#: What `core.observe_keys` does about the keys that have no row.
+_NOTHING, _ADD_IF_ALL_FIT, _ADD_THOSE_THAT_FIT = range(3)
 
 
 class ArraySpec(NamedTuple):
@@ -53,17 +59,19 @@ class RowArrays(Protocol):
     def grow(self, height: int) -> None:
         """Adds unused rows to every array."""
 
-    def mark(self, rows: Int64s) -> None:
-        """These rows of the map have changed. They may include -1, which can be ignored."""
+    def for_core(self) -> tuple[Any, ...]:
+        """The marks, the fills, and then the map's arrays in the order of `ARRAYS`.
 
-    def reset(self, rows: Int64s, keys: Int64s) -> None:
-        """These rows have new owners, so the other arrays must be reinitialized there."""
+        The marks have a byte for each row, which is set to 0xFF when the row changes. Each fill is
+        a pair of another array and its initial rows, whose number is a power of two. A row that
+        gets a new key is set to the initial row `key % that number`.
+        """
 
 
 def links_of(keys: np.ndarray) -> np.ndarray:
     """The `links` of a map that has these `keys`."""
-    links, rows = np.full((len(keys), 2), -1, np.int32), np.flatnonzero(keys >= 0)
-    core.link_rows(keys, links, rows, np.empty_like(rows))
+    links = np.empty((len(keys), 2), np.int32)
+    core.link_rows(keys, links)
     return links
 
 
@@ -72,48 +80,28 @@ class KeyRows:
 
     def __init__(self, arrays: RowArrays, capacity: int) -> None:
         self.arrays, self._capacity = arrays, capacity
-        self._free = np.flatnonzero(arrays["keys"] < 0)
+        self._measure()
 
     def __len__(self) -> int:
-        return len(self.arrays["keys"]) - len(self._free)
+        return min(self.height, self._capacity) - self._usage[0]
+
+    def for_core(self) -> tuple[Any, ...]:
+        return self._usage, *self.arrays.for_core()
 
     def find(self, keys: Int64s) -> Int64s:
         """The row of each key, or -1."""
-        return self._call(core.find_keys, keys)
-
-    def touch(self, keys: Int64s, step: int) -> tuple[Int64s, Int64s, Int64s]:
-        """Notes that this step has seen the keys, and returns the row of each, or -1.
-
-        It also returns the distinct keys without a row, and how often each of them occurs.
-        """
-        arrays, (rows, missing, repeats) = self.arrays, np.empty((3, len(keys)), np.int64)
-        state = arrays["keys"], arrays["links"], arrays["last_steps"]
-        count = core.touch_keys(*state, step, keys, rows, missing, repeats)
-        arrays.mark(rows)
-        return rows, missing[:count], repeats[:count]
-
-    def add(self, keys: Int64s, step: int) -> Int64s:
-        """The rows of as many of these new, distinct keys as fit, from the first on."""
-        keys = keys[: max(self._capacity - len(self), 0)]
-        if len(keys) > len(self._free):
-            height = len(self.arrays["keys"]) * 3 // 2
-            self.arrays.grow(min(max(height, len(self) + len(keys)), self._capacity))
-            self.arrays["links"][...] = links_of(self.arrays["keys"])
-            self._free = np.flatnonzero(self.arrays["keys"] < 0)
-        rows, self._free = self._free[: len(keys)], self._free[len(keys) :]
-        self.arrays["keys"][:, 0][rows] = keys
-        self.arrays.mark(self._call(core.link_rows, rows))
-        self.arrays.reset(rows, keys)
-        self.arrays["last_steps"][:, 0][rows] = step
-        self.arrays.mark(rows)
+        rows = np.empty(len(keys), np.int64)
+        core.find_keys(self.arrays["keys"], self.arrays["links"], keys, rows)
         return rows
+
+    @property
+    def room(self) -> int:
+        """How many more keys fit without `make_room`."""
+        return max(self._usage[0], 0)
 
     def remove(self, rows: Int64s) -> int:
         """Frees these distinct rows, and returns their count."""
-        self.arrays.mark(self._call(core.unlink_rows, rows))
-        self.arrays.mark(rows)
-        self.arrays["keys"][:, 0][rows] = -1
-        self._free = np.sort(np.concatenate([self._free, rows]), kind="stable")
+        core.remove_rows(self.for_core(), rows)
         return len(rows)
 
     def unused_since(self, step: int) -> Int64s:
@@ -121,8 +109,18 @@ class KeyRows:
         return np.flatnonzero((self.arrays["last_steps"] <= step) & (self.arrays["keys"] >= 0))
 
     def make_room(self, count: int, step: int) -> int:
-        """Evicts the stalest keys, but none that this step uses. Returns their count."""
-        excess = len(self) + count - self._capacity
+        """Grows for `count` new keys, as far as it may. Returns how many keys it has evicted."""
+        evicted = self._evict_stalest(len(self) + count - self._capacity, step)
+        needed = min(len(self) + count, self._capacity)
+        if needed > self.height:
+            height = max(needed, min(self.height * 4, _SMALL_HEIGHT), self.height * 3 // 2)
+            self.arrays.grow(min(height, self._capacity))
+            core.link_rows(self.arrays["keys"], self.arrays["links"])
+            self._measure()
+        return evicted
+
+    def _evict_stalest(self, excess: int, step: int) -> int:
+        """It evicts no key that this step uses."""
         if excess <= 0:
             return 0
         rows = self.unused_since(step - 1)
@@ -133,10 +131,13 @@ class KeyRows:
             rows = np.concatenate([rows[last_steps < newest], rows[last_steps == newest]])[:wanted]
         return self.remove(rows)
 
-    def _call(self, function: Any, given: Int64s) -> Int64s:
-        results = np.empty(len(given), np.int64)
-        function(self.arrays["keys"], self.arrays["links"], given, results)
-        return results
+    def _measure(self) -> None:
+        keys = self.arrays["keys"]
+        self.height = len(keys)
+        room = min(self.height, self._capacity) - np.count_nonzero(keys >= 0)
+        #: The core keeps both up to date: the room, and a row below which none is free. The room
+        #: is negative if `max_capacity` has been lowered.
+        self._usage = array.array("q", [room, 0])
 
 
 class Observed(NamedTuple):
@@ -150,39 +151,39 @@ class Admission:
     """Applies a table's `ev_params`. Create a new one whenever the arrays have been restored."""
 
     def __init__(self, params: EVParams, admitted: RowArrays, counted: RowArrays) -> None:
-        self._params = params
+        self._enough, self._lifetime = params.filter_freq, params.steps_to_live
+        self._check_steps = max(self._lifetime // _CHECKS_PER_LIFETIME, 1)
         self.admitted = KeyRows(admitted, params.max_capacity)
         self.counted = KeyRows(counted, max(params.max_capacity, _MIN_COUNTED))
 
     def observe(self, keys: Int64s, step: int) -> Observed:
         """Call it before each step, with all the keys that the step trains on, repeats included."""
-        rows, new, repeats = self.admitted.touch(keys, step)
-        if len(new) and self._params.filter_freq > 1:
-            new = self._count(new, repeats, step)
-        lifetime, expired = self._params.steps_to_live, 0
-        if 0 < lifetime <= step and step % max(lifetime // _CHECKS_PER_LIFETIME, 1) == 0:
-            expired = self.admitted.remove(self.admitted.unused_since(step - lifetime))
-            self.counted.remove(self.counted.unused_since(step - lifetime))
-        displaced = self.admitted.make_room(len(new), step)
-        if added := len(new) and len(self.admitted.add(new, step)):
-            rows = self.admitted.find(keys)
+        admitted, counted, rows = self.admitted, self.counted, np.empty(len(keys), np.int64)
+        if self._enough > 1 and step % max(counted.height // _SCANNED_PER_STEP, 16) == 0:
+            # These are the counts of the keys that have been admitted.
+            arrays = counted.arrays
+            counted.remove(np.flatnonzero((arrays["sightings"] == 0) & (arrays["keys"] >= 0)))
+        is_due = 0 < self._lifetime <= step and step % self._check_steps == 0
+        # Most steps take this one call. A map without room may be above a lowered capacity.
+        room, room_to_count = admitted.room, counted.room
+        mode = _NOTHING if is_due or not room else _ADD_IF_ALL_FIT
+        new, to_count = self._call(keys, step, rows, mode)
+        if mode == _ADD_IF_ALL_FIT and new <= room and to_count <= room_to_count:
+            return Observed(rows, (new, 0, 0))
+        # That call has only noted which keys this step uses, so that none of them is evicted.
+        expired = 0
+        if is_due:
+            expired = admitted.remove(admitted.unused_since(step - self._lifetime))
+            counted.remove(counted.unused_since(step - self._lifetime))
+        counted.make_room(to_count, step)
+        displaced = admitted.make_room(new, step)
+        added = min(new, admitted.room)
+        if new or self._enough > 1:
+            self._call(keys, step, rows, _ADD_THOSE_THAT_FIT)
         return Observed(rows, (added, expired, displaced))
 
-    def _count(self, keys: Int64s, sightings: Int64s, step: int) -> Int64s:
-        """Adds to the sightings of distinct keys, and returns those that have now had enough."""
-        counted, arrays = self.counted, self.counted.arrays
-        if step % max(len(arrays["keys"]) // _SCANNED_PER_STEP, 16) == 0:
-            counted.remove(np.flatnonzero((arrays["sightings"] == 0) & (arrays["keys"] >= 0)))
-        rows = counted.touch(keys, step)[0]
-        (known,) = (rows >= 0).nonzero()
-        known_rows, so_far = rows[known], arrays["sightings"][:, 0]
-        sightings[known] += so_far[known_rows]
-        is_ready = sightings >= self._params.filter_freq
-        # An admitted key's count goes back to 0, and the scan above frees its row.
-        so_far[known_rows] = (sightings * ~is_ready)[known]
-        (first,) = ((rows < 0) & ~is_ready).nonzero()
-        if len(first):
-            counted.make_room(len(first), step)
-            rows = counted.add(keys[first], step)
-            arrays["sightings"][:, 0][rows] = sightings[first[: len(rows)]]
-        return keys.compress(is_ready)
+    def _call(self, keys: Int64s, step: int, rows: Int64s, mode: int) -> tuple[int, int]:
+        counted = self.counted.for_core() if self._enough > 1 else ()
+        return core.observe_keys(
+            self.admitted.for_core(), counted, self._enough, step, mode, keys, rows
+        )

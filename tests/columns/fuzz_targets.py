@@ -17,11 +17,14 @@ from easyrec_stream.columns.typed import TYPES, Converter, IdFormat, Output
 from easyrec_stream.errors import BadRecordError
 from easyrec_stream.features.checks import ValueChecks
 from easyrec_stream.features.encoding import Encoding
+from easyrec_stream.features.id_map import Admission, links_of
 from easyrec_stream.features.parts import Part, PartKind, numbers_part
 from easyrec_stream.inputs.datahub import pages
 from easyrec_stream.inputs.datahub.records import Records
 from easyrec_stream.protos.datahub_pb2 import BatchReadReply, Data, Field, ReadReply, Record
+from easyrec_stream.protos.feature_pb2 import EVParams
 from easyrec_stream.rows.ambiguous_ids import Form
+from tests.features.test_id_map import Arrays
 from tests.support import reference
 from tests.support.features import CELL_SETTINGS, make_config
 from tests.support.reference import UNFIT
@@ -264,40 +267,42 @@ def embeddings(rng):
 
 
 def id_maps(rng):
-    """The map finds just the keys that are linked, and damaged links never lead outside it."""
-    draws, height = np.random.default_rng(rng.getrandbits(32)), rng.choice([1, 2, 7, 100])
-    every = draws.permutation(4 * height) * rng.choice([1, height, 2**53 + 1])
-    keys, links = every[:height].copy(), np.full((height, 2), -1, np.int32)
-    linked = draws.permutation(height)[: rng.randrange(height + 1)]
-    removed = draws.permutation(linked)[: rng.randrange(len(linked) + 1)]
-    for operation, rows in (core.link_rows, linked), (core.unlink_rows, removed):
-        before, changed = links.copy(), np.empty_like(rows)
-        operation(keys, links, rows, changed)
-        assert set(np.flatnonzero((before != links).any(axis=1))) <= {*rows, *changed}
-    found, kept = np.empty_like(every), set(linked) - set(removed)
-    core.find_keys(keys, links, every, found)
-    assert found.tolist() == [row if row in kept else -1 for row in range(len(every))]
+    """Ids are admitted as a dictionary would, and a damaged map never leads outside its arrays."""
+    draws, count = np.random.default_rng(rng.getrandbits(32)), rng.choice([1, 2, 7, 100, 1500])
+    every = draws.permutation(count) * rng.choice([1, 36, 2**52 + 1])
+    params = EVParams(filter_freq=rng.randrange(4), steps_to_live=rng.randrange(4))
+    params.max_capacity = capacity = rng.choice([1, 5, 2000, 2000])
+    table, sightings, last_seen = Admission(params, Arrays(), Arrays()), Counter(), {}
+    arrays = table.admitted.arrays
+    for step in range(rng.randrange(8)):
+        keys = draws.choice(every, rng.choice([0, 1, 9, 60, count]))
+        rows = table.observe(keys, step).rows
+        assert np.array_equal(rows, table.admitted.find(keys))
+        assert np.array_equal(arrays["keys"][rows, 0][rows >= 0], keys[rows >= 0])
+        assert np.array_equal(arrays.fresh[rows][rows >= 0], keys[rows >= 0] % 1024)
+        sightings.update(keys.tolist())
+        last_seen |= dict.fromkeys(keys.tolist(), step)
+        for key in [key for key in sightings if 0 < params.steps_to_live <= step - last_seen[key]]:
+            del sightings[key]
+        wanted = {key for key, seen in sightings.items() if seen >= params.filter_freq}
+        live = set(every[table.admitted.find(every) >= 0].tolist())
+        assert len(table.admitted) == len(live) == np.count_nonzero(arrays["keys"] >= 0) <= capacity
+        assert live == wanted if capacity > count else live <= wanted
+    relinked = np.empty_like(every)
+    core.find_keys(arrays["keys"], links_of(arrays["keys"]), every, relinked)
+    assert np.array_equal(relinked, table.admitted.find(every))
 
-    picks = draws.integers(0, len(every), rng.randrange(60))
-    last_steps, (rows, missing, repeats) = np.zeros_like(keys), np.empty((3, len(picks)), np.int64)
-    count = core.touch_keys(keys, links, last_steps, 9, every[picks], rows, missing, repeats)
-    assert np.array_equal(rows, found[picks])
-    assert set(np.flatnonzero(last_steps == 9)) == set(rows) - {-1}
-    unknown = Counter(every[picks][rows < 0])
-    assert list(zip(missing[:count], repeats[:count], strict=True)) == list(unknown.items())
-
-    table, choices = np.zeros((height, 3), np.float32), draws.random((4, 3), np.float32)
-    core.fill_rows(table, choices, 12, linked, keys[linked])
-    assert np.array_equal(table[linked], choices[keys[linked] % 4])
-    assert np.count_nonzero(table.any(axis=1)) == len(linked)
-    with contextlib.suppress(ValueError):
-        core.fill_rows(table, choices, rng.randrange(-1, 50), picks - 1, picks)
-
-    links[draws.integers(0, height, 3)] = draws.integers(-2, height + 2, (3, 2))
-    for operation in core.find_keys, core.unlink_rows, core.link_rows:
-        given = draws.integers(-1, height + 1, rng.randrange(40))
+    damaged = rng.choice([table.admitted, table.counted])
+    usage, *_ = damaged.for_core()
+    for array in rng.sample([*damaged.arrays.values(), np.asarray(usage)], 2):
+        array.put(draws.integers(0, array.size, 3), draws.integers(-2, damaged.height + 2, 3))
+    if rng.random() < 0.3:
+        name = rng.choice(["marks", "fresh"])
+        setattr(damaged.arrays, name, getattr(damaged.arrays, name)[1:].copy())
+    given = draws.integers(-1, damaged.height + 1, rng.randrange(40))
+    for operation in damaged.find, lambda keys: table.observe(keys, 9), damaged.remove:
         with contextlib.suppress(ValueError):
-            operation(keys, links, given, np.empty_like(given))
+            operation(given)
 
 
 def id_columns(rng):

@@ -8,22 +8,23 @@ from easyrec_stream.features import id_map
 from easyrec_stream.features.id_map import ARRAYS, Admission
 from easyrec_stream.protos.feature_pb2 import EVParams
 
+#: A row of the array `fresh` starts as its key, for the keys of these tests.
+INITIAL = np.arange(1024)
+
 
 class Arrays(dict):
     def __init__(self):
         super().__init__({k: np.full((4, v.width), v.fill, v.dtype) for k, v in ARRAYS.items()})
-        self.marked, self.fresh = set(), {}
+        self.marks, self.fresh = np.zeros(4, np.uint8), np.full(4, -1)
 
     def grow(self, height):
         for name, array in self.items():
             padding = [(0, height - len(array)), (0, 0)]
             self[name] = np.pad(array, padding, constant_values=ARRAYS[name].fill)
+        self.marks, self.fresh = np.pad(self.marks, padding[0]), np.pad(self.fresh, padding[0])
 
-    def mark(self, rows):
-        self.marked.update(rows.tolist())
-
-    def reset(self, rows, keys):
-        self.fresh.update(zip(rows.tolist(), keys.tolist(), strict=True))
+    def for_core(self):
+        return self.marks, ((self.fresh, INITIAL),), *self.values()
 
 
 def admission(**params):
@@ -43,7 +44,9 @@ def batches(steps=300):
 
 @pytest.mark.parametrize("filter_freq", [0, 1, 3])
 @pytest.mark.parametrize("lifetime", [0, 5])
-def test_ids_come_and_go_as_in_a_plain_dictionary(filter_freq, lifetime):
+def test_ids_come_and_go_as_in_a_plain_dictionary(filter_freq, lifetime, monkeypatch):
+    # The limits on the heights, below, are those of a large map.
+    monkeypatch.setattr(id_map, "_SMALL_HEIGHT", 16)
     table = admission(filter_freq=filter_freq, steps_to_live=lifetime)
     last_seen, sightings, totals = {}, Counter(), np.zeros(3, int)
     for step, keys in batches():
@@ -72,6 +75,15 @@ def test_at_its_capacity_the_stalest_go_but_never_one_of_this_step():
     assert (table.observe(np.array([3, 7, 8, 9]), 5).counts, live(table)) == ((2, 0, 2), {3, 7, 8})
 
 
+def test_a_lowered_capacity_evicts_even_when_no_id_is_new():
+    table = admission()
+    for step in range(9):
+        table.observe(np.array([step]), step)
+    table = Admission(EVParams(max_capacity=3), table.admitted.arrays, table.counted.arrays)
+    assert (table.observe(np.array([0]), 9).counts, live(table)) == ((0, 0, 6), {0, 7, 8})
+    assert (table.observe(np.array([20]), 10).counts, live(table)) == ((1, 0, 1), {0, 8, 20})
+
+
 def test_the_counts_of_ids_that_are_never_admitted_are_bounded(monkeypatch):
     monkeypatch.setattr(id_map, "_MIN_COUNTED", 50)
     table = admission(filter_freq=9, max_capacity=10)
@@ -88,7 +100,7 @@ def test_the_arrays_alone_decide_and_every_changed_row_is_marked(limit):
     for step, keys in batches():
         now = table.admitted.arrays, table.counted.arrays
         for arrays in now:
-            arrays.marked.clear()
+            arrays.marks[:] = 0
         before, restored = copy.deepcopy(now), copy.deepcopy(now)
         totals += table.observe(keys, step).counts
         Admission(params, *restored).observe(keys, step)
@@ -96,5 +108,5 @@ def test_the_arrays_alone_decide_and_every_changed_row_is_marked(limit):
             for name in ARRAYS:
                 assert np.array_equal(new[name], other[name])
                 if len(old[name]) == len(new[name]):
-                    assert set(np.flatnonzero((old[name] != new[name]).any(1))) <= new.marked
+                    assert (new.marks[(old[name] != new[name]).any(1)] == 0xFF).all()
     assert totals[1:].sum() > 400

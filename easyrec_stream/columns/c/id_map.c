@@ -1,108 +1,245 @@
-/* A hash map from a key to the row that holds it, in two arrays that features/id_map.py describes.
+/* A hash map from a key to the row that holds it, in arrays that features/id_map.py describes.
  * The arrays come from a checkpoint, so no link is followed unchecked. */
 #include "core.h"
 
-/* A map is far larger than the caches, so its entries are asked for this many keys ahead. */
+/* Keys are looked up this many at a time. A map is far larger than the caches, so each pass over them
+ * asks for the entries that the next pass reads, and has no branch that depends on an entry. */
+#define BLOCK 1024
+/* A fill asks for its rows this many keys ahead. */
 #define AHEAD 16
+/* The mark of a changed row. */
+#define CHANGED 0xFF
 
 typedef struct {
     int32_t first, next;
 } Links;
 
 typedef struct {
-    const int64_t *keys;
+    /* How many more keys the map may take as it is, and a row below which none is free. */
+    int64_t room, lowest_free;
+} Usage;
+
+typedef struct {
+    int64_t *keys, *last_steps, *sightings;
     Links *links;
+    uint8_t *marks;
+    Usage *usage;
+    /* Pairs of an array with the map's rows, and the values that a newly used row can start with. */
+    PyObject *fills;
     int64_t height;
     /* The most times that `height` fits into 64 bits. */
     uint64_t reciprocal;
 } Map;
 
-/* Each operation reads `count` keys or rows, and writes as many rows. False means damaged links. */
-typedef bool Operation(Map map, const int64_t *given, int64_t *results, int64_t count);
+/* Where a function returns false with no error set, the map is damaged. */
 
 /* `key % height` without a division, which would take as long as the rest of a lookup. */
 static inline int64_t bucket_of(Map map, int64_t key) {
     uint64_t height = map.height, rest = key - height * (uint64_t)((__uint128_t)(uint64_t)key * map.reciprocal >> 64);
-    return (int64_t)(rest < height ? rest : rest - height);
+    return (int64_t)(rest - height * (rest >= height));
 }
 
 static inline bool is_row(Map map, int64_t row) { return (uint64_t)row < (uint64_t)map.height; }
 
-static bool find(Map map, const int64_t *keys, int64_t *rows, int64_t count) {
-    for (int64_t i = 0; i < count; i++) rows[i] = bucket_of(map, keys[i]);
-    for (int64_t i = 0; i < count; i++) {
-        if (i + AHEAD < count) __builtin_prefetch(map.links + rows[i + AHEAD]);
-        rows[i] = map.links[rows[i]].first;
+/* Row 0 in place of -1, without a branch. */
+static inline int64_t or_first(int64_t row) { return row + (row < 0); }
+
+/* Does nothing for the row -1, without a branch. */
+static inline void set_if_row(int64_t *array, int64_t row, int64_t value) {
+    int64_t unused, *targets[] = {&unused, array + or_first(row)};
+    *targets[row >= 0] = value;
+}
+
+/* Looks up the keys whose row is -1 so far. Each round follows one link of their chains. */
+static bool find_block(Map map, const int64_t *keys, int64_t *rows, int count) {
+    int32_t pending[BLOCK], at[BLOCK], left = 0;
+    bool goes_on[BLOCK], is_damaged = false;
+    for (int i = 0; i < count; i++) pending[left] = i, left += rows[i] == -1;
+    for (int j = 0; j < left; j++) {
+        at[j] = (int32_t)bucket_of(map, keys[pending[j]]);
+        __builtin_prefetch(map.links + at[j]);
     }
-    for (int64_t i = 0; i < count; i++) {
-        if (i + AHEAD < count && is_row(map, rows[i + AHEAD])) {
-            __builtin_prefetch(map.keys + rows[i + AHEAD]);
-            __builtin_prefetch(map.links + rows[i + AHEAD]);
+    for (int64_t depth = 0; left; depth++) {
+        for (int j = 0; j < left; j++) {
+            at[j] = depth ? map.links[at[j]].next : map.links[at[j]].first;
+            __builtin_prefetch(map.keys + or_first(at[j]));
         }
-        int64_t row = rows[i];
-        for (int64_t visited = 0; row != -1; row = map.links[row].next) {
-            if (!is_row(map, row) || visited++ == map.height) return false;
-            if (map.keys[row] == keys[i]) break;
+        for (int j = 0; j < left; j++) is_damaged |= (uint32_t)at[j] + 1 > (uint32_t)map.height;
+        if (is_damaged || depth > map.height) return false;
+        for (int j = 0; j < left; j++) goes_on[j] = (at[j] != -1) & (map.keys[or_first(at[j])] != keys[pending[j]]);
+        for (int j = 0; j < left; j++) {
+            rows[pending[j]] = at[j];
+            __builtin_prefetch(map.links + at[j] * goes_on[j]);
         }
-        rows[i] = row;
+        int kept = 0;
+        for (int j = 0; j < left; j++) pending[kept] = pending[j], at[kept] = at[j], kept += goes_on[j];
+        left = kept;
     }
     return true;
 }
 
-/* Leaves the distinct keys that have no row in `missing`, in the order of their first sightings, with
- * their `repeats`, and returns their number. `places` has 2**bits zeros, more than such keys. */
-static int64_t count_missing(const int64_t *keys, const int64_t *rows, int64_t count, int64_t *missing,
-                             int64_t *repeats, int32_t *places, int bits) {
-    int64_t distinct = 0;
+static bool find(Map map, const int64_t *keys, int64_t *rows, int64_t count) {
+    for (int64_t at = 0; at < count; at += BLOCK)
+        if (!find_block(map, keys + at, rows + at, count - at < BLOCK ? count - at : BLOCK)) return false;
+    return true;
+}
+
+/* Looks up all the keys, and sets the `last_steps` of those that have a row. */
+static bool touch(Map map, int64_t step, const int64_t *keys, int64_t *rows, int64_t count) {
+    for (int64_t i = 0; i < count; i++) rows[i] = -1;
+    if (!find(map, keys, rows, count)) return false;
+    for (int64_t i = 0; i < count; i++) __builtin_prefetch(map.last_steps + or_first(rows[i]));
+    /* A key without a row needlessly marks the first. */
+    for (int64_t i = 0; i < count; i++) set_if_row(map.last_steps, rows[i], step), map.marks[or_first(rows[i])] = CHANGED;
+    return true;
+}
+
+/* Leaves each distinct key once, in the order of their first sightings, with its `repeats`.
+ * Returns their number, or -1 with an error set. */
+static int64_t merge_repeats(int64_t *keys, int64_t *repeats, int64_t count) {
+    int bits = 2;
+    while ((INT64_C(1) << bits) < 8 * count) bits++;
+    int32_t *places = calloc((size_t)1 << bits, sizeof(int32_t)), distinct = 0;
+    if (!places) return PyErr_NoMemory(), -1;
     for (int64_t i = 0; i < count; i++) {
-        if (rows[i] >= 0) continue;
         uint64_t at = (uint64_t)keys[i] * UINT64_C(0x9E3779B97F4A7C15) >> (64 - bits);
-        while (places[at] && missing[places[at] - 1] != keys[i]) at = (at + 1) & ((UINT64_C(1) << bits) - 1);
-        if (!places[at]) missing[distinct] = keys[i], repeats[distinct] = 0, places[at] = (int32_t)++distinct;
-        repeats[places[at] - 1]++;
+        while (places[at] && keys[places[at] - 1] != keys[i]) at = (at + 1) & ((UINT64_C(1) << bits) - 1);
+        if (places[at]) repeats[places[at] - 1]++;
+        else keys[distinct] = keys[i], repeats[distinct] = 1, places[at] = ++distinct;
     }
+    free(places);
     return distinct;
 }
 
-static bool link_rows(Map map, const int64_t *rows, int64_t *changed, int64_t count) {
+/* Puts a row at the start of its key's chain, and returns the other row that this changes. */
+static inline int64_t link_row(Map map, int64_t row, int64_t key) {
+    int64_t bucket = bucket_of(map, key);
+    map.links[row].next = map.links[bucket].first, map.links[bucket].first = (int32_t)row;
+    return bucket;
+}
+
+/* `array[rows] = choices[keys % len(choices)]`, where that length is a power of two. */
+static bool fill_rows(Map map, PyObject *pair, const int64_t *keys, const int64_t *rows, int64_t count) {
+    Py_buffer array, choices;
+    if (!PyArg_Parse(pair, "(w*y*)", &array, &choices)) return false;
+    size_t size = array.len / map.height, choice_count = size ? choices.len / size : 0;
+    char *first_row = array.buf, *first_choice = choices.buf;
+    bool ok = array.len % map.height == 0 && choice_count && !(choice_count & (choice_count - 1));
+    for (int64_t i = 0; ok && i < count; i++) {
+        if (i + AHEAD < count) {
+            __builtin_prefetch(first_row + rows[i + AHEAD] * size);
+            __builtin_prefetch(first_choice + (keys[i + AHEAD] & (choice_count - 1)) * size);
+        }
+        char *row = first_row + rows[i] * size, *choice = first_choice + (keys[i] & (choice_count - 1)) * size;
+        /* The usual sizes are constants, so that they are copied without a call. */
+        if (size == 1) *row = *choice;
+        else if (size == 4) memcpy(row, choice, 4);
+        else if (size == 64) memcpy(row, choice, 64);
+        else memcpy(row, choice, size);
+    }
+    PyBuffer_Release(&array), PyBuffer_Release(&choices);
+    return ok;
+}
+
+/* Gives the lowest free `rows` to as many of these new, distinct keys as fit. Returns how many, or -1. */
+static int64_t add(Map map, int64_t step, const int64_t *keys, int64_t *rows, int64_t count) {
+    if (count > map.usage->room) count = map.usage->room;
+    if (count <= 0) return 0;
+    int64_t row = map.usage->lowest_free;
+    for (int64_t found = 0; found < count; row++) {
+        if (!is_row(map, row)) return -1;
+        rows[found] = row, found += map.keys[row] < 0;
+    }
+    for (Py_ssize_t i = 0; i < PyTuple_Size(map.fills); i++)
+        if (!fill_rows(map, PyTuple_GetItem(map.fills, i), keys, rows, count)) return -1;
+    for (int64_t i = 0; i < count; i++) {
+        __builtin_prefetch(map.links + rows[i], 1);
+        __builtin_prefetch(map.links + bucket_of(map, keys[i]), 1);
+        map.keys[rows[i]] = keys[i], map.last_steps[rows[i]] = step, map.marks[rows[i]] = CHANGED;
+    }
+    for (int64_t i = 0; i < count; i++) map.marks[link_row(map, rows[i], keys[i])] = CHANGED;
+    *map.usage = (Usage){map.usage->room - count, row};
+    return count;
+}
+
+static bool remove_rows(Map map, const int64_t *rows, int64_t count) {
     for (int64_t i = 0; i < count; i++) {
         if (!is_row(map, rows[i])) return false;
-        changed[i] = bucket_of(map, map.keys[rows[i]]);
+        __builtin_prefetch(map.links + bucket_of(map, map.keys[rows[i]]), 1);
+        __builtin_prefetch(map.links + rows[i], 1);
     }
     for (int64_t i = 0; i < count; i++) {
-        if (i + AHEAD < count) __builtin_prefetch(map.links + changed[i + AHEAD], 1);
-        map.links[rows[i]].next = map.links[changed[i]].first;
-        map.links[changed[i]].first = (int32_t)rows[i];
+        int64_t row = rows[i], before = bucket_of(map, map.keys[row]);
+        int32_t *link = &map.links[before].first;
+        for (int64_t visited = 0; *link != row; link = &map.links[before].next) {
+            if (!is_row(map, *link) || visited++ == map.height) return false;
+            before = *link;
+        }
+        *link = map.links[row].next, map.links[row].next = -1, map.keys[row] = -1;
+        map.marks[row] = map.marks[before] = CHANGED;
+        map.usage->room++;
+        if (row < map.usage->lowest_free) map.usage->lowest_free = row;
     }
     return true;
 }
 
-static bool unlink_rows(Map map, const int64_t *rows, int64_t *changed, int64_t count) {
-    for (int64_t i = 0; i < count; i++) {
-        if (!is_row(map, rows[i])) return false;
-        changed[i] = bucket_of(map, map.keys[rows[i]]);
-        __builtin_prefetch(map.links + changed[i], 1);
-        __builtin_prefetch(map.links + rows[i], 1);
-    }
-    for (int64_t i = 0; i < count; i++) {
-        int32_t *link = &map.links[changed[i]].first;
-        for (int64_t visited = 0; *link != rows[i]; link = &map.links[changed[i]].next) {
-            if (!is_row(map, *link) || visited++ == map.height) return false;
-            changed[i] = *link;
+/* What `observe` does about the keys without a row. These follow the constants of id_map.py. */
+enum { NOTHING, ADD_IF_ALL_FIT, ADD_THOSE_THAT_FIT };
+
+typedef struct {
+    /* `counted` is used only if `enough` is above 1. */
+    Map admitted, counted;
+    long long step, enough;
+    int mode;
+    /* The results: how many keys need a row in each map. */
+    long long to_admit, to_count;
+} Step;
+
+/* Finds the keys' rows, counts the sightings of those without one, and admits those that have had enough.
+ * `scratch` has room for four times `count` numbers. */
+static bool observe(Step *step, const int64_t *keys, int64_t *rows, int64_t count, int64_t *scratch) {
+    Map admitted = step->admitted, counted = step->counted;
+    int64_t *missing = scratch, *totals = missing + count, *own_rows = totals + count, *ready = missing, distinct = 0;
+    int64_t enough = step->enough, to_admit = 0, to_count = 0;
+    if (!touch(admitted, step->step, keys, rows, count)) return false;
+    for (int64_t i = 0; i < count; i++) missing[distinct] = keys[i], distinct += rows[i] < 0;
+    if (!distinct) return true;
+    if ((distinct = merge_repeats(missing, totals, distinct)) < 0) return false;
+    if (enough > 1) {
+        if (!touch(counted, step->step, missing, own_rows, distinct)) return false;
+        for (int64_t i = 0; i < distinct; i++) __builtin_prefetch(counted.sightings + or_first(own_rows[i]));
+        for (int64_t i = 0; i < distinct; i++) {
+            totals[i] += (uint64_t)counted.sightings[or_first(own_rows[i])] * (own_rows[i] >= 0);
+            to_admit += totals[i] >= enough, to_count += (totals[i] < enough) & (own_rows[i] < 0);
         }
-        *link = map.links[rows[i]].next;
-        map.links[rows[i]].next = -1;
+    } else {
+        to_admit = distinct;
     }
-    return true;
+    step->to_admit = to_admit, step->to_count = to_count;
+    bool all_fit = (!to_admit || to_admit <= admitted.usage->room) && (!to_count || to_count <= counted.usage->room);
+    if (step->mode == NOTHING || (step->mode == ADD_IF_ALL_FIT && !all_fit)) return true;
+    if (enough > 1) {
+        ready = own_rows + count, to_admit = to_count = 0;
+        for (int64_t i = 0; i < distinct; i++) {
+            int64_t key = missing[i], total = totals[i];
+            /* An admitted key's count goes back to 0, and its row is freed later. */
+            set_if_row(counted.sightings, own_rows[i], total * (total < enough));
+            ready[to_admit] = key, to_admit += total >= enough;
+            missing[to_count] = key, totals[to_count] = total, to_count += (total < enough) & (own_rows[i] < 0);
+        }
+        if ((to_count = add(counted, step->step, missing, own_rows, to_count)) < 0) return false;
+        for (int64_t i = 0; i < to_count; i++) counted.sightings[own_rows[i]] = totals[i];
+    }
+    return add(admitted, step->step, ready, own_rows, to_admit) >= 0 && find(admitted, keys, rows, count);
 }
 
 /* The entry points. A call takes less time than getting the GIL back would, so these keep it. */
 
-/* Releases the arguments, and returns `count` or an error. */
-static PyObject *finish(Py_buffer *views, int view_count, bool ok, int64_t count) {
-    for (int i = 0; i < view_count; i++) PyBuffer_Release(&views[i]);
+/* Releases the arguments, and returns None or an error. */
+static PyObject *finish(Py_buffer *views, int count, bool ok) {
+    for (int i = 0; i < count; i++) PyBuffer_Release(&views[i]);
     if (!ok && !PyErr_Occurred()) PyErr_SetString(PyExc_ValueError, "A dynamic table's id map is damaged.");
-    return ok ? PyLong_FromLongLong(count) : NULL;
+    return ok ? Py_BuildValue("") : NULL;
 }
 
 /* Whether these are arrays of 8-byte entries, all as long as the first. */
@@ -112,63 +249,67 @@ static bool are_alike(const Py_buffer *views, int count) {
     return views->len / 8 <= INT32_MAX;
 }
 
-/* From `count` arrays with the map's rows, of which the first two are its keys and links. */
-static bool read_map(const Py_buffer *views, int count, Map *map) {
-    int64_t height = views->len / 8;
-    if (height) *map = (Map){views[0].buf, views[1].buf, height, UINT64_MAX / (uint64_t)height};
-    return height && are_alike(views, count);
+/* From the map's keys and links, which are all that a lookup needs. */
+static bool read_links(const Py_buffer *views, Map *map) {
+    map->keys = views[0].buf, map->links = views[1].buf, map->height = views->len / 8;
+    if (map->height) map->reciprocal = UINT64_MAX / (uint64_t)map->height;
+    return map->height && are_alike(views, 2);
 }
 
-static PyObject *run(Operation *operation, PyObject *args) {
-    Py_buffer views[4], *given = &views[2], *results = &views[3];
-    Map map;
-    if (!PyArg_ParseTuple(args, "y*w*y*w*", &views[0], &views[1], given, results)) return NULL;
-    bool ok = read_map(views, 2, &map) && are_alike(given, 2) && operation(map, given->buf, results->buf, given->len / 8);
-    return finish(views, 4, ok, given->len / 8);
+#define MAP_VIEWS 6
+
+/* From what `KeyRows.for_core` gives. The `views` must start as zeros. */
+static bool read_map(PyObject *given, bool has_sightings, Py_buffer *views, Map *map) {
+    Py_buffer *marks = &views[4], *usage = &views[5];
+    if (!PyArg_ParseTuple(given, "w*w*O!w*w*w*|w*", usage, marks, &PyTuple_Type, &map->fills, &views[0], &views[1],
+                          &views[2], &views[3]))
+        return false;
+    map->last_steps = views[2].buf, map->sightings = views[3].buf, map->marks = marks->buf, map->usage = usage->buf;
+    return read_links(views, map) && are_alike(views, 3 + has_sightings) && marks->len == map->height &&
+           usage->len == sizeof(Usage) && are_alike(usage, 1);
 }
 
-PyObject *core_find_keys(PyObject *Py_UNUSED(module), PyObject *args) { return run(find, args); }
+PyObject *core_find_keys(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer views[4], *keys = &views[2], *rows = &views[3];
+    Map map = {0};
+    if (!PyArg_ParseTuple(args, "y*y*y*w*", &views[0], &views[1], keys, rows)) return NULL;
+    memset(rows->buf, -1, rows->len);
+    return finish(views, 4, read_links(views, &map) && are_alike(keys, 2) && find(map, keys->buf, rows->buf, keys->len / 8));
+}
 
-PyObject *core_link_rows(PyObject *Py_UNUSED(module), PyObject *args) { return run(link_rows, args); }
+PyObject *core_link_rows(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer views[2];
+    Map map = {0};
+    if (!PyArg_ParseTuple(args, "y*w*", &views[0], &views[1])) return NULL;
+    bool ok = read_links(views, &map);
+    memset(views[1].buf, -1, views[1].len);
+    for (int64_t row = 0; ok && row < map.height; row++)
+        if (map.keys[row] >= 0) link_row(map, row, map.keys[row]);
+    return finish(views, 2, ok);
+}
 
-PyObject *core_unlink_rows(PyObject *Py_UNUSED(module), PyObject *args) { return run(unlink_rows, args); }
-
-PyObject *core_touch_keys(PyObject *Py_UNUSED(module), PyObject *args) {
-    Py_buffer views[7], *given = &views[3];
-    long long step;
+PyObject *core_remove_rows(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer views[1 + MAP_VIEWS] = {0}, *rows = views;
+    PyObject *given;
     Map map;
-    if (!PyArg_ParseTuple(args, "y*y*w*Ly*w*w*w*", &views[0], &views[1], &views[2], &step, given, &views[4], &views[5],
-                          &views[6]))
+    if (!PyArg_ParseTuple(args, "O!y*", &PyTuple_Type, &given, rows)) return NULL;
+    bool ok = read_map(given, false, views + 1, &map) && are_alike(rows, 1) && remove_rows(map, rows->buf, rows->len / 8);
+    return finish(views, 1 + MAP_VIEWS, ok);
+}
+
+PyObject *core_observe_keys(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer views[2 + 2 * MAP_VIEWS] = {0}, *keys = &views[0], *rows = &views[1];
+    PyObject *admitted, *counted;
+    Step step = {0};
+    if (!PyArg_ParseTuple(args, "O!O!LLiy*w*", &PyTuple_Type, &admitted, &PyTuple_Type, &counted, &step.enough, &step.step,
+                          &step.mode, keys, rows))
         return NULL;
-    int64_t *last_steps = views[2].buf, *rows = views[4].buf, count = given->len / 8, unknown = 0, distinct = 0;
-    bool ok = read_map(views, 3, &map) && are_alike(given, 4) && find(map, given->buf, rows, count);
-    for (int64_t i = 0; ok && i < count; i++) {
-        int64_t unused;
-        *(rows[i] >= 0 ? &last_steps[rows[i]] : &unused) = step;
-        unknown += rows[i] < 0;
-    }
-    if (unknown) {
-        int bits = 2;
-        while ((INT64_C(1) << bits) < 4 * unknown) bits++;
-        int32_t *places = calloc((size_t)1 << bits, sizeof(int32_t));
-        if ((ok = places || PyErr_NoMemory()))
-            distinct = count_missing(given->buf, rows, count, views[5].buf, views[6].buf, places, bits);
-        free(places);
-    }
-    return finish(views, 7, ok, distinct);
-}
-
-PyObject *core_fill_rows(PyObject *Py_UNUSED(module), PyObject *args) {
-    Py_buffer views[4], *table = &views[0], *choices = &views[1], *given = &views[2];
-    Py_ssize_t size;
-    if (!PyArg_ParseTuple(args, "w*y*ny*y*", table, choices, &size, given, &views[3])) return NULL;
-    const int64_t *rows = given->buf, *keys = views[3].buf, count = given->len / 8;
-    uint64_t height = size > 0 ? table->len / size : 0, choice_count = size > 0 ? choices->len / size : 0;
-    bool ok = are_alike(given, 2) && choice_count && !(choice_count & (choice_count - 1));
-    for (int64_t i = 0; ok && i < count; i++) {
-        if ((ok = (uint64_t)rows[i] < height)) __builtin_prefetch((char *)table->buf + rows[i] * size, 1);
-    }
-    for (int64_t i = 0; ok && i < count; i++)
-        memmove((char *)table->buf + rows[i] * size, (char *)choices->buf + (keys[i] & (choice_count - 1)) * size, size);
-    return finish(views, 4, ok, count);
+    int64_t *scratch = malloc(4 * keys->len + 1);
+    bool ok = (scratch || PyErr_NoMemory()) && are_alike(keys, 2) && read_map(admitted, false, views + 2, &step.admitted) &&
+              (step.enough <= 1 || read_map(counted, true, views + 2 + MAP_VIEWS, &step.counted)) &&
+              observe(&step, keys->buf, rows->buf, keys->len / 8, scratch);
+    free(scratch);
+    PyObject *none = finish(views, 2 + 2 * MAP_VIEWS, ok);
+    Py_XDECREF(none);
+    return none ? Py_BuildValue("LL", step.to_admit, step.to_count) : NULL;
 }

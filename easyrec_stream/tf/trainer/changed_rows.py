@@ -13,21 +13,22 @@ class ChangedRows:
     """Tables go by their names in a checkpoint. Only the training thread may use it."""
 
     def __init__(self) -> None:
-        self._marks: dict[str, np.ndarray] = {}
+        #: Setting a row's byte to 0xFF marks it. `track` replaces the table's array.
+        self.marks: dict[str, np.ndarray] = {}
         self._companions: dict[str, set[str]] = {}
         #: For each follower, the tables whose marks hold all changes since its last `take`.
         self._known: list[set[str]] = []
 
     @property
     def has_tables(self) -> bool:
-        return bool(self._marks)
+        return bool(self.marks)
 
     def track(self, table: str, height: int, also: Iterable[str] = ()) -> None:
         """Promises that every change to the table is marked. Call it again after a resize.
 
         `also` adds arrays whose rows change with the table's, such as an optimizer's slots.
         """
-        self._marks[table] = np.zeros(height, np.uint8)
+        self.marks[table] = np.zeros(height, np.uint8)
         self._companions.setdefault(table, set()).update(also)
         for known in self._known:
             known.discard(table)
@@ -35,7 +36,7 @@ class ChangedRows:
     def mark(self, table: str, rows: np.ndarray) -> None:
         """`rows` may have repeats."""
         if self._known:
-            self._marks[table][rows] = 0xFF
+            self.marks[table][rows] = 0xFF
 
     def mark_all(self) -> None:
         """Any row may have changed, as when a checkpoint is loaded."""
@@ -51,13 +52,13 @@ class ChangedRows:
     def _take(self, follower: int) -> dict[str, np.ndarray]:
         bit = np.uint8(1 << follower)
         changed: dict[str, np.ndarray] = {}
-        for table, marks in self._marks.items():
+        for table, marks in self.marks.items():
             # NumPy searches booleans many times faster than bytes.
             rows = np.flatnonzero((marks & bit).astype(bool))
             marks[rows] &= ~bit
             if table in self._known[follower]:
                 changed |= dict.fromkeys([table, *sorted(self._companions[table])], rows)
-        self._known[follower] = set(self._marks)
+        self._known[follower] = set(self.marks)
         return changed
 
 

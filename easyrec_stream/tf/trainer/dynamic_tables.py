@@ -4,18 +4,16 @@ What only training needs is kept as optimizer slots of the map's `keys`, so it i
 between workers and restored as all slots are.
 """
 
-import functools
 import logging
 import re
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from easyrec_stream.columns.arrays import Int64s
-from easyrec_stream.columns.compiled import core
 from easyrec_stream.features.id_map import ARRAYS, FIRST_HEIGHT, Admission, links_of
 from easyrec_stream.features.parts import hashed_words
 from easyrec_stream.run.model_spec import ModelSpec
@@ -83,21 +81,23 @@ class _RowVariables:
 
     def track(self) -> None:
         """Call it whenever the height may have changed."""
+        self._tables.while_borrowed.pop(self, None)
         changed_rows, height = self._tables.changed_rows, self.height
         changed_rows.track(self.own["keys"].name, height, [each.name for each in self.own.values()])
         for each in self.embeddings:
             changed_rows.track(each.table.name, height)
 
-    def mark(self, rows: Int64s) -> None:
-        self._tables.changed_rows.mark(self.own["keys"].name, rows)
-
-    def reset(self, rows: Int64s, keys: Int64s) -> None:
-        for table, slots, initial_vectors in self.embeddings:
-            size = initial_vectors.strides[0]
-            core.fill_rows(self._tables.array(table.variable), initial_vectors, size, rows, keys)
-            for _, variable, fill in slots:
-                core.fill_rows(self._tables.array(variable), _row(fill, size), size, rows, keys)
-            self._tables.changed_rows.mark(table.name, rows)
+    def for_core(self) -> tuple[Any, ...]:
+        if self not in self._tables.while_borrowed:
+            array, marks = self._tables.array, self._tables.changed_rows.marks
+            fills = []
+            for table, slots, initial_vectors in self.embeddings:
+                fills += [(array(table.variable), initial_vectors), (marks[table.name], b"\xff")]
+                for _, variable, fill in slots:
+                    fills.append((array(variable), np.full_like(initial_vectors[0], fill)))
+            own_marks, own = marks[self.own["keys"].name], map(self.__getitem__, self.own)
+            self._tables.while_borrowed[self] = own_marks, tuple(fills), *own
+        return self._tables.while_borrowed[self]
 
 
 class _DynamicTable:
@@ -240,8 +240,9 @@ class DynamicTables:
         for table, keys in zip(self._all, all_keys, strict=True):
             if not table.is_frozen:
                 found[id(table), id(keys)], counts = table.admission.observe(keys, step)
-                if any(counts):
-                    self._tables.array(table.totals)[0] += counts
+                for column, count in enumerate(counts):
+                    if count:
+                        self._tables.array(table.totals)[0, column] += count
         return planned and self._with_rows(planned, found)
 
     def _with_rows(
@@ -285,12 +286,6 @@ class DynamicTables:
     def after_restore(self) -> None:
         for table in self._all:
             table.after_restore()
-
-
-@functools.cache
-def _row(value: float, size: int) -> np.ndarray:
-    """`size` bytes of this float32."""
-    return np.full(size // 4, value, np.float32)
 
 
 def _seed(name: str) -> int:

@@ -4,7 +4,7 @@ They stay the model's own variables, so checkpoints and exports are as the plain
 """
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -46,6 +46,8 @@ class FusedTables:
         self._all: tuple[np.ndarray, ...] = ()
         self._trained: tuple[np.ndarray, ...] = ()
         self._slots: tuple[tuple[np.ndarray, ...], ...] = ()
+        #: Where others may keep what `array` and the marks give, until that becomes invalid.
+        self.while_borrowed: dict[object, tuple[Any, ...]] = {}
 
     @property
     def widths(self) -> list[int]:
@@ -61,6 +63,7 @@ class FusedTables:
                 owned = f"optimizer/{name}/"
                 slots = [each for each in self._optimizers.state if each.startswith(owned)]
                 self.changed_rows.track(name, self._heights[place], also=slots)
+        self.while_borrowed.clear()
 
     def look_up(self, planned: BatchLookups) -> list[tf.Tensor]:
         self._borrow()
@@ -101,6 +104,7 @@ class FusedTables:
         for each in returned:
             del self._borrowed[each], self._arrays[each]
         self._all = self._trained = self._slots = ()
+        self.while_borrowed.clear()
         if not is_intact:
             raise TrainingError(
                 "An embedding table was used outside the training step, and has not been updated "
