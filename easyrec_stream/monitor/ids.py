@@ -82,8 +82,9 @@ class IdSketch:
         return figures
 
     def to_entry(self) -> dict[str, Any]:
+        """A copy, which later calls of `add` leave as it is."""
         registers = to_text(self._registers.tobytes())
-        return {"count": self.count, "top": self.top, "error": self.error, "hll": registers}
+        return {"count": self.count, "top": dict(self.top), "error": self.error, "hll": registers}
 
     @classmethod
     def from_entry(cls, entry: dict[str, Any]) -> Self:

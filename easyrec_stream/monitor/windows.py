@@ -4,7 +4,6 @@ A window is named by the count of rows that all workers had trained on when it b
 in the checkpoint, so workers agree on it, and a restart continues the window that was open.
 """
 
-import copy
 import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -93,7 +92,7 @@ class Windows:
         self._copy = None
         if self._current.rows > self._saved_rows:
             with self._guard("write statistics"):
-                self._copy = copy.deepcopy(self._current.to_entry())
+                self._copy = self._current.to_entry()
 
     def save(self) -> None:
         """Writes the copy, as a resume discards statistics that are ahead of its checkpoint."""

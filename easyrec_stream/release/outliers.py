@@ -60,7 +60,9 @@ class Outliers:
             column = contiguous(table[name])
             if pa.types.is_string(column.type) and feature.config.separator:
                 column = pc.list_flatten(pc.split_pattern(column, feature.config.separator))
-            sizes = np.abs(to_numpy(convert(column, pa.float64())[0].drop_null()))
+            if not pa.types.is_floating(column.type):
+                column = convert(column, pa.float64())[0].drop_null()
+            sizes = np.abs(to_numpy(column))
             if len(sizes) and (largest := float(sizes.max())) > self._largest.get(name, 0):
                 self._largest[name] = largest
                 self._usual[name] = float(np.percentile(sizes, 99, method="lower")) or 1.0
