@@ -86,7 +86,7 @@ class Request:
 
     def message(self, kind: type[_M]) -> _M:
         try:
-            return kind.FromString(wire.unframe(self.body))
+            return kind.FromString(bytes(wire.unframe(self.body)))
         except (wire.WireError, DecodeError) as error:
             raise invalid(f"The request cannot be read: {error}.") from None
 

@@ -192,7 +192,7 @@ class TopicWriter:
         try:
             content = service.call_binary(f"{service.topic_path}/shards", "pub", PROTOBUF, payload)
             with service.parsing():
-                reply = WriteReply.FromString(content)
+                reply = WriteReply.FromString(bytes(content))
                 failed = {int(rows[failure.index]): failure for failure in reply.failures}
                 if len(failed) != reply.failed_count:
                     raise ValueError("it does not list each failed record")
