@@ -10,6 +10,8 @@ PROTOC := $(ESTIMATOR_BIN)/python -m grpc_tools.protoc -Ieasyrec_stream/protos=p
 ESTIMATOR_TESTS := tests/tf/estimator tests/tf/parameter_servers tests/tf/easyrec
 FAST_TESTS := --no-framework -m "not broker"
 PYTEST_FLAGS ?= -q -n 2 --dist worksteal
+# Many images set this. Each process that a test starts would then compile PyTorch anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: core docs demo test test-fast test-lowest test-torch easyrec-samples bench lint protos
 .PHONY: fuzz flink-example bench-torch check-protos env estimator-env torch-env

@@ -202,7 +202,7 @@ def _declare_pipelineable() -> None:
         pipelineable.register(Batch)
 
 
-def _joined(arrays: Sequence[Int64s]) -> Int64s:
+def _joined(arrays: Sequence[Any]) -> Int64s:
     """`np.concatenate` would give up the GIL and wait for it again for each array."""
     return np.frombuffer(bytearray().join(arrays), np.int64)
 
