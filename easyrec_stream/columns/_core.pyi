@@ -81,7 +81,10 @@ def read_fields(
 def encode_rows(parts: tuple[Any, ...], batch: Any, /) -> tuple[Any, Any, dict[int, Any]]:
     """The encoded rows' int64 starts and their bytes, and by part a bool for each malformed row."""
 
-def lay_out(parts: tuple[Any, ...], chunks: tuple[Any, ...], rows: Any, /) -> tuple[Any, Any, Any]:
+def slots(parts: tuple[Any, ...], /) -> bytes:
+    """Where each part is in an encoded row, for `lay_out`, which trusts it."""
+
+def lay_out(slots: bytes, chunks: tuple[Any, ...], rows: Any, /) -> tuple[Any, Any, Any]:
     """A batch's integers, floats and spans. Each row is an int64: its chunk << 40 | its start."""
 
 def draw(slots: Any, excluded: Any, count: int, tries: int, seed: int, /) -> Any:

@@ -4,6 +4,7 @@ Most calls into either library release the GIL, however little they do, and gett
 a busy thread costs more than the call. So the stages make few calls, each on many columns.
 """
 
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -68,6 +69,11 @@ def none(flags: Bools) -> bool:
 
 def every(flags: Bools) -> bool:
     return 0 not in flags.tobytes()
+
+
+def concatenated(arrays: Iterable[npt.NDArray[Any]], dtype: npt.DTypeLike) -> npt.NDArray[Any]:
+    """Like `np.concatenate` for flat arrays of this type, without releasing the GIL."""
+    return np.frombuffer(bytearray().join(map(np.ascontiguousarray, arrays)), dtype)
 
 
 def rises(numbers: Int64s) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from easyrec_stream.columns.arrays import contiguous
+from easyrec_stream.columns.arrays import contiguous, to_numpy
 from easyrec_stream.features.settings import character_class
 
 # The number formats that every supported TensorFlow parses. 2.15 reads at most 31 characters.
@@ -81,7 +81,7 @@ def split(text: pa.Array, separators: str) -> Pieces:
 def floats(values: pa.Array, dtype: type[np.floating] = np.float32) -> np.ndarray:
     """The numbers: 0 for empty text, and NaN for text that is not a number."""
     if not (pa.types.is_string(values.type) or pa.types.is_large_string(values.type)):
-        return values.to_numpy(zero_copy_only=False).astype(dtype, copy=False)
+        return to_numpy(values).astype(dtype, copy=False)
     sizes = lengths(values)
     if not sizes.all():
         values = pc.if_else(sizes == 0, "0", values)

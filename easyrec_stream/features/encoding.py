@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from easyrec_stream.columns.arrays import Bools, Int64s, one_batch
+from easyrec_stream.columns.arrays import Bools, Int64s, concatenated, one_batch
 from easyrec_stream.columns.compiled import core
 from easyrec_stream.errors import BadRecordError, ConfigError
 from easyrec_stream.features import cells, settings
@@ -59,7 +59,7 @@ class RowReferences(NamedTuple):
             starts = np.frombuffer(array.buffers()[1], np.int64, len(array), 8 * array.offset)
             rows.append((starts if places is None else starts[places]) + (number << _START_BITS))
             chunks.append(np.frombuffer(array.buffers()[2], np.uint8))
-        return cls(tuple(chunks), np.concatenate(rows))
+        return cls(tuple(chunks), concatenated(rows, np.int64))
 
     def at(self, rows: Int64s | slice) -> "RowReferences":
         return RowReferences(self.chunks, self.rows[rows])
@@ -122,6 +122,7 @@ class Encoding:
         #: The count of numbers in a row, for each label.
         self.label_widths = {name: part.width for name, part in self._labels.items()}
         self._parts = (*self._ids.values(), *dense.values(), *self._labels.values(), *self._weight)
+        self._slots = core.slots(self._parts)
         self._names = [*self._ids, *dense, *self._labels, weight]
         sampler = sampler_settings(config, mode)
         self._items = sampler and Encoding(item_config(config, sampler), "predict", partial)
@@ -171,7 +172,7 @@ class Encoding:
 
     def lay_out(self, rows: RowReferences) -> tuple[Int64s, Floats, Int64s]:
         """The second step of `encode`: the `integers`, `floats` and `spans` of these rows."""
-        buffers = core.lay_out(self._parts, rows.chunks, rows.rows)
+        buffers = core.lay_out(self._slots, rows.chunks, rows.rows)
         integers, floats, spans = map(np.frombuffer, buffers, (np.int64, np.float32, np.int64))
         return integers, floats, spans.reshape(-1, COUNT + 1)
 

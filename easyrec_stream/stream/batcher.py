@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from easyrec_stream.columns.arrays import Bools, Int64s, none, row_numbers
+from easyrec_stream.columns.arrays import Bools, Int64s, concatenated, none, row_numbers
 from easyrec_stream.positions.compression import OffsetWriter
 from easyrec_stream.positions.position import EPOCH_STRIDE
 from easyrec_stream.rows.checked import CheckedRows
@@ -187,7 +187,8 @@ class Batcher:
         for limit, counts in decoded.id_counts.items():
             tracker.note_out_of_range(limit.name, first, counts.beyond)
         row_ids = np.arange(first, first + size)
-        tags = np.stack([np.full(size, slot), row_ids, decoded.sequences, numbers, times])
+        columns = np.full(size, slot), row_ids, decoded.sequences, numbers, times
+        tags = concatenated(columns, np.int64).reshape(TAGS, size)
         rows = decoded.rows
         assert rows is not None
         if not none(done):
@@ -225,7 +226,7 @@ class Batcher:
 
     def _hand_over(self, ready: ReadyBatch) -> Batch:
         window, start, tags, row_ids = ready
-        repeated = np.zeros(tags.shape[1], np.bool_)
+        repeated = np.frombuffer(bytearray(tags.shape[1]), np.bool_)  # This keeps the GIL.
         for slot, own in row_ids.items():
             tracker = self._trackers[slot]
             if tracker.may_repeat:

@@ -2,11 +2,10 @@
 
 from bisect import bisect_left
 from collections import Counter, deque
-from dataclasses import replace
 
 import numpy as np
 
-from easyrec_stream.columns.arrays import Bools, Int64s, none, row_numbers
+from easyrec_stream.columns.arrays import Bools, Int64s, concatenated, none, row_numbers
 from easyrec_stream.columns.compiled import core
 from easyrec_stream.positions.position import EPOCH_STRIDE, Counts, Position, bitmap_text
 from easyrec_stream.rows.checks import DecodedChunk
@@ -190,7 +189,8 @@ class PositionTracker:
     def _gather(self) -> None:
         if self._added:
             parts = zip((self._sequences, self._times, self._done), *self._added, strict=True)
-            self._sequences, self._times, self._done = map(np.concatenate, parts)
+            joined = map(concatenated, parts, (np.int64, np.int64, np.bool_))
+            self._sequences, self._times, self._done = joined
             self._added = []
 
     def _position(self) -> Position:
@@ -208,24 +208,25 @@ class PositionTracker:
         size = flags.rfind(1) + 1
         plain = size == 0 or (not self._many_rows and sequences[size - 1] - first == size - 1)
         epoch, sequence = divmod(first, EPOCH_STRIDE) if self._repeatable else (0, first)
-        return replace(
-            self.position,
-            sequence=sequence,
-            epoch=epoch,
-            distances=None if plain else sequences[:size] - first,
-            done=np.frombuffer(flags, np.bool_, size),
-            time_ms=(int(self._times[0]) if is_open else self._last_time) or None,
-            closed=self._closed and not is_open,
-            counts=replace(
-                self._lost,
-                trained=self._trained,
-                filtered=dict(self._filtered),
-                rejected=dict(self._rejected),
-            ),
-            token=self._token,
-            spellings=dict(self._spellings),
-            newest_trained_ms=self._newest_trained or None,
-        )
+        counts = vars(self._lost) | {
+            "trained": self._trained,
+            "filtered": dict(self._filtered),
+            "rejected": dict(self._rejected),
+        }
+        changed = {
+            "sequence": sequence,
+            "epoch": epoch,
+            "distances": None if plain else sequences[:size] - first,
+            "done": np.frombuffer(flags, np.bool_, size),
+            "time_ms": (int(self._times[0]) if is_open else self._last_time) or None,
+            "closed": self._closed and not is_open,
+            "counts": Counts(**counts),
+            "token": self._token,
+            "spellings": dict(self._spellings),
+            "newest_trained_ms": self._newest_trained or None,
+        }
+        # This runs for most batches, and `dataclasses.replace` would take twice as long.
+        return Position(**vars(self.position) | changed)
 
 
 def _rest(array: np.ndarray, start: int) -> np.ndarray:

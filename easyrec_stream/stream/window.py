@@ -6,6 +6,7 @@ position's bitmap no longer than the window.
 
 import math
 import time
+from bisect import bisect_right
 from collections import deque
 from itertools import pairwise
 from typing import NamedTuple
@@ -98,14 +99,19 @@ def _split(parts: list[CheckedRows], size: int) -> tuple[list[CheckedRows], list
 
 def _row_ids(tags: Int64s, batch_size: int) -> list[dict[int, Int64s]]:
     """For each batch, its rows' ids by shard. One sort serves the whole window."""
-    size, slots = tags.shape[1], int(tags[SHARD].max()) + 1
-    batches = math.ceil(size / batch_size)
-    keys = np.arange(size) // batch_size * slots + tags[SHARD]
-    # NumPy sorts the narrowest types in linear time. Within a shard, the batches stay in order.
-    order = tags[SHARD].astype(np.min_scalar_type(slots)).argsort(kind="stable")
-    keys, row_ids = keys[order], tags[ROW_ID][order]
-    starts = [0, *(np.flatnonzero(keys[1:] != keys[:-1]) + 1).tolist()]
-    found: list[dict[int, Int64s]] = [{} for _ in range(batches)]
-    for key, (start, stop) in zip(keys[starts].tolist(), pairwise([*starts, size]), strict=True):
-        found[key // slots][key % slots] = row_ids[start:stop]
+    size, slots = tags.shape[1], tags[SHARD]
+    # NumPy sorts the narrowest types in linear time. Within a shard, the rows stay in order.
+    order = slots.astype(np.min_scalar_type(int(slots.max()))).argsort(kind="stable")
+    slots, row_ids = slots[order], tags[ROW_ID][order]
+    borders = np.arange(0, size + batch_size, batch_size)
+    found: list[dict[int, Int64s]] = [{} for _ in borders[1:]]
+    start = 0
+    while start < size:
+        slot = int(slots[start])
+        stop = bisect_right(slots, slot, start)
+        cuts = (order[start:stop].searchsorted(borders) + start).tolist()
+        for of_batch, (first, last) in zip(found, pairwise(cuts), strict=True):
+            if first < last:
+                of_batch[slot] = row_ids[first:last]
+        start = stop
     return found

@@ -372,7 +372,7 @@ def one_pass(rng):
 
     picks = rng.choices(range(len(wanted)), k=row_count(rng) if wanted else 0)
     rows = np.array(references, np.int64)[picks]
-    integers, floats, spans = core.lay_out(parts, tuple(chunks), rows)
+    integers, floats, spans = core.lay_out(core.slots(parts), tuple(chunks), rows)
     integers, floats = np.frombuffer(integers, np.int64), np.frombuffer(floats, np.float32)
     for part, (offsets, values, _, first, _) in enumerate(
         np.frombuffer(spans, "i8").reshape(-1, 5)
@@ -384,7 +384,7 @@ def one_pass(rng):
             else:
                 assert floats[first + row] == wanted[pick][part]
     with contextlib.suppress(ValueError):
-        core.lay_out(parts, tuple(chunks), rows + rng.choice([1, 4, -4, 2**40]))
+        core.lay_out(core.slots(parts), tuple(chunks), rows + rng.choice([1, 4, -4, 2**40]))
 
 
 TARGETS = [

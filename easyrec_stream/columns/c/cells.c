@@ -55,12 +55,11 @@ static inline Py_ssize_t split_plain(char separator, Text row, Text *cells, Py_s
                                      bool *is_plain) {
     const char *at = row.at, *end = at + row.size, *start = at;
     Py_ssize_t count = 0;
-#define CUT(place)                                                                          \
-    do {                                                                                    \
-        const char *cut = (place);                                                          \
-        if (count < wanted) cells[count * stride] = (Text){cut > start ? start : NULL, cut - start}; \
-        count++;                                                                            \
-        start = cut + (cut < end);                                                          \
+#define CUT(place)                                                              \
+    do {                                                                        \
+        const char *cut = (place);                                              \
+        if (count++ < wanted) *cells = (Text){start, cut - start}, cells += stride; \
+        start = cut + 1;                                                        \
     } while (0)
 #ifdef __SSE2__
     if (row.size >= 64) {
@@ -78,9 +77,9 @@ static inline Py_ssize_t split_plain(char separator, Text row, Text *cells, Py_s
     (void)is_plain;
 #endif
     for (; (at = find_byte(at, end, separator)) < end; at++) CUT(at);
-    CUT(end);
 #undef CUT
-    return count;
+    if (count < wanted) *cells = (Text){start, end - start};
+    return count + 1;
 }
 
 static Py_ssize_t split_any(const CellFormat *format, Text row, Text *cells, Py_ssize_t wanted, int stride,
@@ -100,7 +99,7 @@ static Py_ssize_t split_any(const CellFormat *format, Text row, Text *cells, Py_
             at += cell.size;
             if (suspect && has_line_end(cell)) return BAD_QUOTES;
         }
-        if (count < wanted) cells[count * stride] = cell.size ? cell : (Text){0};
+        if (count < wanted) cells[count * stride] = cell;
         count++;
         if (at == end) return count;
     }

@@ -231,7 +231,7 @@ typedef struct {
 } CellFormat;
 
 /* Stores the first `wanted` cells at every `stride`, and returns how many there are, or BAD_QUOTES.
- * Empty, NULL and absent cells get no address. `*spare` has room for the row, and is moved on. */
+ * NULL and absent cells are empty. `*spare` has room for the row, and is moved on. */
 int32_t split_row(const CellFormat *format, Text row, Text *cells, Py_ssize_t wanted, int stride,
                   char **spare);
 
@@ -263,8 +263,8 @@ typedef struct {
     uint64_t small_numbers;
 } IdForms;
 
-/* For `count` of the field's `rows`, from `first` on. Any byte of `source` may be read. */
-void note_id_forms(IdForms *ids, const Text *texts, int count, Text source, int64_t first, int64_t rows);
+/* For text that is not empty, in one of the field's `rows`. */
+void note_id_form(IdForms *ids, Text text, int64_t row, int64_t rows);
 
 /* The entry points; _core.pyi describes them. */
 PyObject *core_draw(PyObject *module, PyObject *args);
@@ -274,6 +274,7 @@ PyObject *core_mark_rows(PyObject *module, PyObject *args);
 PyObject *core_check(PyObject *module, PyObject *args);
 PyObject *core_decode(PyObject *module, PyObject *args);
 PyObject *core_gather(PyObject *module, PyObject *args);
+PyObject *core_slots(PyObject *module, PyObject *args);
 PyObject *core_lay_out(PyObject *module, PyObject *args);
 PyObject *core_line_offsets(PyObject *module, PyObject *args);
 PyObject *core_longest_value(PyObject *module, PyObject *args);

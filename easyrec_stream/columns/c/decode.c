@@ -3,6 +3,7 @@
  * Numbers become columns. Text becomes a column only if that is asked for; otherwise it is encoded
  * from where it was read. Nothing is rejected here: what is unusual is noted for rows/checks.py. */
 #include "parts.h"
+#include "split.h"
 
 #include <math.h>
 
@@ -25,9 +26,9 @@ typedef struct {
     int null_marks;
     int holds_ids;
     IdForms ids;
-    /* All the bytes that its values come from, and whether some text in them may not be UTF-8. */
+    /* All the bytes that its values come from. */
     Text source;
-    bool may_be_invalid;
+    bool checks_utf8;
     /* Its text in the current block, and the size of all its text so far. */
     Text texts[BLOCK_ROWS];
     size_t text_bytes;
@@ -50,23 +51,45 @@ static inline bool is_null_mark(int marks, Text text) {
     return same_text(text, (Text){"\\N", 2});
 }
 
+/* True if one comparison shows that the text is 3 to 16 bytes of ASCII from the slash on. So it has
+ * no space, quote, plus sign or point. It reads 16 bytes, which must lie within `source`. */
+static inline bool is_plain(Text text, Text source) {
+#ifdef __SSE2__
+    if ((size_t)text.size - 3 > 13 || (uintptr_t)text.at - (uintptr_t)source.at > (size_t)source.size - 16)
+        return false;
+    int others = _mm_movemask_epi8(_mm_cmplt_epi8(_mm_loadu_si128((const __m128i *)text.at), _mm_set1_epi8('/')));
+    return __builtin_ctz(others | 1 << 16) >= text.size;
+#else
+    return (void)text, (void)source, false;
+#endif
+}
+
+/* The text, or the default if it is missing or invalid. */
+static Text checked_text(Field *field, int64_t row, Text text) {
+    bool unfit = field->checks_utf8 && text.size && !is_ascii(text) && !is_utf8(text);
+    /* A request to an export has no NULL, so empty text must take the default here as it does there. */
+    bool is_missing = text.size ? is_null_mark(field->null_marks, text)
+                                : !text.at || !field->column || field->fallback.size;
+    if (unfit || is_missing) {
+        note_missing(field, row, unfit);
+        text = field->fallback.at ? field->fallback : (Text){"", 0};
+    }
+    if (field->holds_ids && text.size) note_id_form(&field->ids, text, row, field->rows);
+    return text;
+}
+
 static void put_texts(Field *field, int64_t row, const Text *given, int count) {
-    Text *texts = field->texts, fallback = field->fallback.at ? field->fallback : (Text){"", 0};
-    /* Longer text is neither empty nor a mark of NULL. */
-    Py_ssize_t longest_mark = field->null_marks == ALL_MARKS ? 4 : field->null_marks == HIVE_MARK ? 2 : 0;
-    bool may_be_invalid = field->may_be_invalid;
+    Text *texts = field->texts, source = field->source;
+    /* Plain text may still be a word for NULL, or a list in brackets. */
+    bool takes_plain = source.size >= 16 && field->null_marks != ALL_MARKS && !field->ids.separators.size;
     size_t bytes = 0;
-    for (int i = 0; i < count; bytes += texts[i++].size) {
-        Text text = texts[i] = given[i];
-        if (text.size > longest_mark && !may_be_invalid) continue;
-        bool unfit = may_be_invalid && text.size && !is_utf8(text);
-        /* A request to an export has no NULL, so empty text must take the default here as it does there. */
-        if (!unfit && text.at && (text.size ? !is_null_mark(field->null_marks, text) : !fallback.size)) continue;
-        note_missing(field, row + i, unfit);
-        texts[i] = fallback;
+    for (int i = 0; i < count; i++) {
+        Text text = given[i];
+        if (__builtin_expect(!takes_plain || !is_plain(text, source), 0)) text = checked_text(field, row + i, text);
+        texts[i] = text;
+        bytes += text.size;
     }
     field->text_bytes += bytes;
-    if (field->holds_ids) note_id_forms(&field->ids, texts, count, field->source, row, field->rows);
     if (!field->out) return;
     size_t most = field->column && field->column->indices ? INT32_MAX : (size_t)field->source.size;
     field->failed |= !builder_append(field->out, row, texts, count, most);
@@ -236,9 +259,10 @@ static bool split_block(Decoding *work, int64_t first, int count) {
     size_t size = last.at + last.size - text_at(column, first).at;
     if (format->quoting != NO_QUOTING && !buffer_reserve(&work->unquoted, size)) return false;
     char *spare = work->unquoted.data;
+    bool may_be_invalid = work->may_be_invalid && !is_ascii((Text){text_at(column, first).at, size});
     for (int i = 0; i < count; i++) {
         Text row = is_null(column, first + i) ? (Text){"", 0} : text_at(column, first + i);
-        bool is_valid = !work->may_be_invalid || is_utf8(row);
+        bool is_valid = !may_be_invalid || is_utf8(row);
         int32_t found =
             split_row(format, is_valid ? row : (Text){"", 0}, work->cells + i, work->cell_count, CELL_STRIDE, &spare);
         ((int32_t *)work->counts.data)[first + i] = is_valid ? found : NOT_UTF8;
@@ -260,35 +284,21 @@ static bool decode_block(Decoding *work, int64_t first, int count) {
     return !work->block || encode_block(&work->encoder, first, count);
 }
 
-static void prepare_field(Decoding *work, Field *field, bool are_rows_ascii) {
-    const Column *column = field->column;
-    if (column && !is_text(column->type)) {
-        convert_numbers(field, field->rows);
-    } else if (column && column->indices) {
-        Column entries = {.values = column->values, .bytes = column->bytes};
-        field->source = all_text(&entries, column->entries);
-        field->may_be_invalid = field->type == STRING && !is_ascii(field->source);
-        for (int64_t row = 0; field->type == STRING && row < field->rows; row++)
-            field->may_be_invalid |= (uint32_t)column->indices[column->first + row] >= column->entries;
-    } else if (column) {
-        field->source = all_text(column, field->rows);
-        field->may_be_invalid = field->type == STRING && !is_ascii(field->source);
-    } else {
-        field->source = all_text(work->table.columns, field->rows);
-        /* In a file, an invalid cell counts against its own field, and one that is not read is harmless. */
-        if (work->format.width) field->may_be_invalid = field->type == STRING && !are_rows_ascii;
-        else work->may_be_invalid |= field->type != BINARY && !are_rows_ascii;
-    }
+static void prepare_field(Decoding *work, Field *field) {
+    const Column *column = field->column ? field->column : work->table.columns;
+    Column entries = {.values = column->values, .bytes = column->bytes};
+    if (!is_text(column->type)) convert_numbers(field, field->rows);
+    else field->source = column->indices ? all_text(&entries, column->entries) : all_text(column, field->rows);
+    /* In a file, an invalid cell counts against its own field, and one that is not read is harmless. */
+    if (field->column || work->format.width) field->checks_utf8 = field->type == STRING;
+    else work->may_be_invalid |= field->type != BINARY;
 }
 
 /* False if memory runs out. */
 static bool decode_rows(Decoding *work, double *largest_numbers) {
     int64_t rows = work->table.rows;
     Field *end = work->fields + work->field_count;
-    bool reads_text = false;
-    for (Field *field = work->fields; field < end; field++) reads_text |= !field->column && field->type != BINARY;
-    bool are_rows_ascii = !reads_text || is_ascii(all_text(work->table.columns, rows));
-    for (Field *field = work->fields; field < end; field++) prepare_field(work, field, are_rows_ascii);
+    for (Field *field = work->fields; field < end; field++) prepare_field(work, field);
     for (int64_t first = 0; first < rows; first += BLOCK_ROWS)
         if (!decode_block(work, first, block_size(first, rows))) return false;
     for (Field *field = work->fields; field < end; field++) {

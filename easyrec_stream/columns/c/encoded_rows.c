@@ -34,16 +34,16 @@ static uint32_t hash_list(const Part *part, int row, Buffer *bytes) {
     const Part copy = *part;
     Text cell = text_at(part->inputs->column, row);
     int64_t count = 0, most = cell.size < copy.limit || copy.kind == TAGS ? cell.size + 1 : copy.limit;
-    if (!buffer_reserve(bytes, most * copy.id_bytes)) return 0;
+    if (!buffer_reserve(bytes, most * copy.slot.id_bytes)) return 0;
     char *ids = bytes->data + bytes->size, separator = *part->inputs->separator.at;
     for (const char *at = cell.at, *end = at + cell.size; count < most; at++) {
         const char *start = at;
         at = find_byte(at, end, separator);
-        put_id(ids + count * copy.id_bytes, copy.id_bytes, bucket_of(&copy, fingerprint((Text){start, at - start})));
+        put_id(ids + count * copy.slot.id_bytes, copy.slot.id_bytes, bucket_of(&copy, fingerprint((Text){start, at - start})));
         count += at > start || copy.kind == SEQUENCE;
         if (at == end) break;
     }
-    bytes->size += count * copy.id_bytes;
+    bytes->size += count * copy.slot.id_bytes;
     return (uint32_t)count;
 }
 
@@ -59,7 +59,7 @@ static bool is_hashed_list(const Part *part) {
 
 static bool is_scaled_number(const Part *part) {
     const Column *column = part->inputs->column;
-    return part->kind == NUMBERS && part->slot_bytes == 4 && part->function == IDENTITY &&
+    return part->kind == NUMBERS && part->slot.bytes == 4 && part->function == IDENTITY &&
            !is_text(column->type) && column->type != INT64 && !column->valid;
 }
 
@@ -74,10 +74,10 @@ static void encode_or_flag(RowEncoder *encoder, const Part *part, int64_t first,
 }
 
 static void fill_slots(RowEncoder *encoder, const Part *part, int64_t first, int count, size_t stride) {
-    char *slot = encoder->slots.data + part->slot;
+    char *slot = encoder->slots.data + part->slot.start;
     const Output *out = &encoder->out;
     if (part->kind == ID && reads_plain_text(part)) {
-        if (part->id_bytes == 4) hash_ids(part, 4, count, slot, stride);
+        if (part->slot.id_bytes == 4) hash_ids(part, 4, count, slot, stride);
         else hash_ids(part, 8, count, slot, stride);
         return;
     }
@@ -87,9 +87,9 @@ static void fill_slots(RowEncoder *encoder, const Part *part, int64_t first, int
     }
     for (int row = 0; row < count; row++, slot += stride) {
         encode_or_flag(encoder, part, first, row);
-        if (part->shape == ONE_ID) put_id(slot, part->id_bytes, out->integers.size ? *(int64_t *)out->integers.data : -1);
-        else if (out->floats.size == part->slot_bytes) memcpy(slot, out->floats.data, part->slot_bytes);
-        else memset(slot, 0, part->slot_bytes);
+        if (part->slot.shape == ONE_ID) put_id(slot, part->slot.id_bytes, out->integers.size ? *(int64_t *)out->integers.data : -1);
+        else if (out->floats.size == part->slot.bytes) memcpy(slot, out->floats.data, part->slot.bytes);
+        else memset(slot, 0, part->slot.bytes);
     }
 }
 
@@ -99,21 +99,21 @@ static uint32_t append_list(RowEncoder *encoder, const Part *part, int64_t first
     encode_or_flag(encoder, part, first, row);
     const Output *out = &encoder->out;
     size_t count = out->integers.size / 8;
-    char *to = buffer_extend(&encoder->bytes, count * list_entry_bytes(part));
+    char *to = buffer_extend(&encoder->bytes, count * list_entry_bytes(&part->slot));
     if (!to || !count || out->floats.failed || out->steps.failed) return 0;
-    for (size_t i = 0; i < count; i++, to += part->id_bytes)
-        put_id(to, part->id_bytes, ((int64_t *)out->integers.data)[i]);
-    if (part->has_weights) memcpy(to, out->floats.data, 4 * count);
-    for (size_t i = 0; part->stores_steps && i < count; i++) put_id(to + 4 * i, 4, ((int64_t *)out->steps.data)[i]);
+    for (size_t i = 0; i < count; i++, to += part->slot.id_bytes)
+        put_id(to, part->slot.id_bytes, ((int64_t *)out->integers.data)[i]);
+    if (part->slot.has_weights) memcpy(to, out->floats.data, 4 * count);
+    for (size_t i = 0; part->slot.stores_steps && i < count; i++) put_id(to + 4 * i, 4, ((int64_t *)out->steps.data)[i]);
     return (uint32_t)count;
 }
 
 bool encode_block(RowEncoder *encoder, int64_t first, int count) {
     const Part *end = encoder->parts + encoder->count, *first_list = end;
     Buffer *bytes = &encoder->bytes;
-    size_t stride = end->slot;
+    size_t stride = end->slot.start;
     for (const Part *part = end; part > encoder->parts;) {
-        if ((--part)->shape == LIST) first_list = part;
+        if ((--part)->slot.shape == LIST) first_list = part;
         else if (part->input_count) fill_slots(encoder, part, first, count, stride);
     }
     int64_t *ends = (int64_t *)encoder->starts.data + first + 1;
@@ -121,9 +121,9 @@ bool encode_block(RowEncoder *encoder, int64_t first, int count) {
         size_t start = bytes->size;
         buffer_append(bytes, encoder->slots.data + row * stride, stride);
         for (const Part *part = first_list; part < end; part++) {
-            if (part->shape != LIST) continue;
+            if (part->slot.shape != LIST) continue;
             uint32_t length = append_list(encoder, part, first, row);
-            if (!bytes->failed) memcpy(bytes->data + start + part->slot, &length, 4);
+            if (!bytes->failed) memcpy(bytes->data + start + part->slot.start, &length, 4);
         }
         ends[row] = (int64_t)bytes->size;
     }
@@ -137,7 +137,7 @@ bool encode_block(RowEncoder *encoder, int64_t first, int count) {
 bool encoder_open(RowEncoder *encoder, PyObject *parts, const Column *columns, Py_ssize_t width, int64_t rows) {
     *encoder = (RowEncoder){.parts = read_parts(parts, columns, width), .count = PyTuple_Size(parts), .rows = rows};
     if (!encoder->parts) return false;
-    size_t stride = encoder->parts[encoder->count].slot;
+    size_t stride = encoder->parts[encoder->count].slot.start;
     encoder->malformed = calloc(encoder->count + 1, sizeof(Buffer));
     return (encoder->malformed && rows <= INT32_MAX && buffer_zeros(&encoder->starts, (rows + 1) * 8) &&
             buffer_zeros(&encoder->slots, (rows < BLOCK_ROWS ? rows : BLOCK_ROWS) * stride) &&

@@ -64,20 +64,6 @@ static int cell_form(const IdForms *ids, Text text) {
     return form;
 }
 
-/* True if the text is one id that is known, by a single comparison, to have three or more bytes and
- * none up to the point in ASCII. Spaces, quotes and the plus sign are such. */
-static inline bool is_plain_id(Text text, Text source) {
-#ifdef __SSE2__
-    if ((size_t)text.size - 3 > 13 || (uintptr_t)text.at - (uintptr_t)source.at > (size_t)source.size - 16)
-        return false;
-    __m128i bytes = _mm_loadu_si128((const __m128i *)text.at);
-    int low = _mm_movemask_epi8(_mm_cmpeq_epi8(_mm_min_epu8(bytes, _mm_set1_epi8('.')), bytes));
-    return __builtin_ctz(low | 1 << 16) >= text.size;
-#else
-    return (void)text, (void)source, false;
-#endif
-}
-
 /* Most cells have none of these bytes, which is far quicker to see than their form. */
 static inline bool needs_a_look(const IdForms *ids, Text text) {
     if (ids->separators.size && (*text.at == '[' || *text.at == '{')) return true;
@@ -91,14 +77,9 @@ static inline uint64_t small_number_bit(Text text) {
     return first < 10 && last < 10 && number < 64 && (first || text.size == 1) ? 1ull << number : 0;
 }
 
-void note_id_forms(IdForms *ids, const Text *texts, int count, Text source, int64_t first, int64_t rows) {
-    bool may_be_plain = !ids->separators.size && source.size >= 16;
-    for (int i = 0; i < count; i++) {
-        Text text = texts[i];
-        if ((may_be_plain && is_plain_id(text, source)) || !text.size) continue;
-        uint64_t bit = text.size <= 2 ? small_number_bit(text) : 0;
-        ids->small_numbers |= bit;
-        if (!bit && needs_a_look(ids, text) && (ids->forms.size || buffer_zeros(&ids->forms, rows)))
-            ids->forms.data[first + i] = (char)cell_form(ids, text);
-    }
+void note_id_form(IdForms *ids, Text text, int64_t row, int64_t rows) {
+    uint64_t bit = text.size <= 2 ? small_number_bit(text) : 0;
+    ids->small_numbers |= bit;
+    if (!bit && needs_a_look(ids, text) && (ids->forms.size || buffer_zeros(&ids->forms, rows)))
+        ids->forms.data[row] = (char)cell_form(ids, text);
 }

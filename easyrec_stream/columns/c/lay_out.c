@@ -6,10 +6,11 @@ enum { OFFSETS, VALUES, STEPS, FLOATS, COUNT, SPAN_SIZE };
 enum { START_BITS = 40 };
 
 typedef struct {
-    const Part *parts, *end;
+    /* The slot of each part. */
+    const Slot *parts, *end;
     int64_t rows;
-    /* For each row, its slots and its next list. */
-    const char **slots, **lists;
+    /* Where each row starts, and where its next list does. */
+    const char **starts, **lists;
     int64_t *spans, *integers;
     float *floats;
 } Batch;
@@ -22,18 +23,18 @@ static inline int64_t id_at(const char *at, size_t id_bytes) {
 
 /* Finds the rows, and counts each list's ids. False if a row does not lie within its chunk. */
 static bool find_rows(Batch *batch, const Py_buffer *chunks, Py_ssize_t chunk_count, const char *references) {
-    size_t width = batch->end->slot;
-    const Part *first_list = batch->parts;
+    size_t width = batch->end->start;
+    const Slot *first_list = batch->parts;
     while (first_list < batch->end && first_list->shape != LIST) first_list++;
     for (int64_t row = 0; row < batch->rows; row++) {
         uint64_t reference = whole_word(references + 8 * row), chunk = reference >> START_BITS;
         size_t start = reference & ((1ull << START_BITS) - 1), stop = start + width;
         if (chunk >= (uint64_t)chunk_count || stop > (size_t)chunks[chunk].len) return false;
-        const char *slots = batch->slots[row] = (const char *)chunks[chunk].buf + start;
+        const char *slots = batch->starts[row] = (const char *)chunks[chunk].buf + start;
         batch->lists[row] = slots + width;
-        for (const Part *part = first_list; part < batch->end; part++) {
+        for (const Slot *part = first_list; part < batch->end; part++) {
             if (part->shape != LIST) continue;
-            uint32_t length = length_at(slots + part->slot);
+            uint32_t length = length_at(slots + part->start);
             batch->spans[(part - batch->parts) * SPAN_SIZE + COUNT] += length;
             stop += length * list_entry_bytes(part);
         }
@@ -52,10 +53,10 @@ static inline int64_t make_room(int64_t *size, int64_t count, int value_bytes) {
 /* Gives each part its place. The counts of ids are then 0 again, and rise as the ids are written. */
 static bool make_arrays(Batch *batch, Buffer *integers, Buffer *floats) {
     int64_t integer_count = 0, float_count = 0, *span = batch->spans;
-    for (const Part *part = batch->parts; part < batch->end; part++, span += SPAN_SIZE) {
+    for (const Slot *part = batch->parts; part < batch->end; part++, span += SPAN_SIZE) {
         bool has_ids = part->shape != SOME_NUMBERS;
         int64_t ids = part->shape == ONE_ID ? batch->rows : span[COUNT];
-        span[COUNT] = has_ids ? 0 : batch->rows * (int64_t)(part->slot_bytes / 4);
+        span[COUNT] = has_ids ? 0 : batch->rows * (int64_t)(part->bytes / 4);
         span[OFFSETS] = make_room(&integer_count, has_ids ? batch->rows + 1 : 0, 8);
         span[VALUES] = make_room(&integer_count, ids, 8);
         span[STEPS] = make_room(&integer_count, part->has_steps ? ids : 0, 8);
@@ -70,30 +71,30 @@ static bool make_arrays(Batch *batch, Buffer *integers, Buffer *floats) {
 
 /* Each `write_` function does one part of the rows from `first` up to `stop`. */
 
-static void write_numbers(const Batch *batch, const Part *part, const int64_t *span, int64_t first, int64_t stop) {
-    size_t slot = part->slot, size = part->slot_bytes;
+static void write_numbers(const Batch *batch, const Slot *part, const int64_t *span, int64_t first, int64_t stop) {
+    size_t slot = part->start, size = part->bytes;
     char *to = (char *)(batch->floats + span[FLOATS]);
-    const char **slots = batch->slots;
-    if (size == 4) for (int64_t row = first; row < stop; row++) memcpy(to + 4 * row, slots[row] + slot, 4);
-    else for (int64_t row = first; row < stop; row++) memcpy(to + size * row, slots[row] + slot, size);
+    const char **starts = batch->starts;
+    if (size == 4) for (int64_t row = first; row < stop; row++) memcpy(to + 4 * row, starts[row] + slot, 4);
+    else for (int64_t row = first; row < stop; row++) memcpy(to + size * row, starts[row] + slot, size);
 }
 
 static inline __attribute__((always_inline)) void write_ids(const Batch *batch, size_t slot, size_t id_bytes,
                                                             int64_t *span, int64_t first, int64_t stop) {
     int64_t *ends = batch->integers + span[OFFSETS] + 1, *values = batch->integers + span[VALUES];
     int64_t count = span[COUNT], none = id_bytes == 4 ? (int64_t)UINT32_MAX : -1;
-    const char **slots = batch->slots;
+    const char **starts = batch->starts;
     for (int64_t row = first; row < stop; row++) {
-        int64_t id = values[count] = id_at(slots[row] + slot, id_bytes);
+        int64_t id = values[count] = id_at(starts[row] + slot, id_bytes);
         ends[row] = count += id != none;
     }
     span[COUNT] = count;
 }
 
-static void write_lists(const Batch *batch, const Part *part, int64_t *span, int64_t first, int64_t stop) {
+static void write_lists(const Batch *batch, const Slot *part, int64_t *span, int64_t first, int64_t stop) {
     for (int64_t row = first; row < stop; row++) {
         const char *at = batch->lists[row];
-        size_t length = length_at(batch->slots[row] + part->slot);
+        size_t length = length_at(batch->starts[row] + part->start);
         int64_t *values = batch->integers + span[VALUES] + span[COUNT];
         int64_t *steps = batch->integers + span[STEPS] + span[COUNT];
         if (part->id_bytes == 8) memcpy(values, at, 8 * length);
@@ -108,7 +109,7 @@ static void write_lists(const Batch *batch, const Part *part, int64_t *span, int
 }
 
 /* Sets the first offset, and the padding, which users can see in the two buffers. */
-static void write_zeros(const Batch *batch, const Part *part, const int64_t *span) {
+static void write_zeros(const Batch *batch, const Slot *part, const int64_t *span) {
     bool has_ids = part->shape != SOME_NUMBERS;
     int64_t *integers = batch->integers, floats = span[FLOATS] + (!has_ids || part->has_weights) * span[COUNT];
     memset(batch->floats + floats, 0, 4 * (span[SPAN_SIZE + FLOATS] - floats));
@@ -125,35 +126,37 @@ static void write_rows(const Batch *batch) {
         int64_t stop = first + block_size(first, batch->rows), *span = batch->spans;
         /* Shuffled rows lie all over the window, so the next block's are fetched meanwhile. */
         for (int64_t row = stop; row < stop + BLOCK_ROWS && row < batch->rows; row++)
-            for (size_t at = 0; at < batch->end->slot && at < 1024; at += 64) __builtin_prefetch(batch->slots[row] + at);
-        for (const Part *part = batch->parts; part < batch->end; part++, span += SPAN_SIZE) {
+            for (size_t at = 0; at < batch->end->start && at < 1024; at += 64) __builtin_prefetch(batch->starts[row] + at);
+        for (const Slot *part = batch->parts; part < batch->end; part++, span += SPAN_SIZE) {
             if (part->shape == SOME_NUMBERS) write_numbers(batch, part, span, first, stop);
             else if (part->shape == LIST) write_lists(batch, part, span, first, stop);
-            else if (part->id_bytes == 4) write_ids(batch, part->slot, 4, span, first, stop);
-            else write_ids(batch, part->slot, 8, span, first, stop);
+            else if (part->id_bytes == 4) write_ids(batch, part->start, 4, span, first, stop);
+            else write_ids(batch, part->start, 8, span, first, stop);
         }
     }
-    for (const Part *part = batch->parts; part < batch->end; part++)
+    for (const Slot *part = batch->parts; part < batch->end; part++)
         write_zeros(batch, part, batch->spans + (part - batch->parts) * SPAN_SIZE);
 }
 
 PyObject *core_lay_out(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *given_parts, *given_chunks, *result = NULL;
+    PyObject *given_chunks, *result = NULL;
+    Text slots;
     Py_buffer references;
-    if (!PyArg_ParseTuple(args, "O!O!y*", &PyTuple_Type, &given_parts, &PyTuple_Type, &given_chunks, &references))
+    if (!PyArg_ParseTuple(args, "y#O!y*", &slots.at, &slots.size, &PyTuple_Type, &given_chunks, &references))
         return NULL;
-    Py_ssize_t count = PyTuple_Size(given_parts), chunk_count = PyTuple_Size(given_chunks), opened = 0;
+    Py_ssize_t count = slots.size / (Py_ssize_t)sizeof(Slot) - 1, chunk_count = PyTuple_Size(given_chunks), opened = 0;
     Buffer integers = {0}, floats = {0}, spans = {0};
-    Part *parts = read_parts(given_parts, NULL, 0);
+    Slot *parts = count >= 0 ? malloc(slots.size) : NULL;
+    if (parts) memcpy(parts, slots.at, slots.size);
     Py_buffer *chunks = calloc(chunk_count + 1, sizeof(Py_buffer));
-    Batch batch = {.parts = parts, .rows = references.len / 8, .slots = malloc(2 * references.len + 1),
+    Batch batch = {.parts = parts, .rows = references.len / 8, .starts = malloc(2 * references.len + 1),
                    .spans = buffer_zeros(&spans, (count + 1) * SPAN_SIZE * 8)};
-    bool ok = parts && ((chunks && batch.slots && batch.spans) || PyErr_NoMemory());
+    bool ok = (parts && chunks && batch.starts && batch.spans) || PyErr_NoMemory();
     while (ok && opened < chunk_count)
         opened += ok = !PyObject_GetBuffer(PyTuple_GetItem(given_chunks, opened), &chunks[opened], PyBUF_SIMPLE);
     if (ok) {
         bool are_found;
-        batch.end = parts + count, batch.lists = batch.slots + batch.rows;
+        batch.end = parts + count, batch.lists = batch.starts + batch.rows;
         Py_BEGIN_ALLOW_THREADS
         are_found = find_rows(&batch, chunks, chunk_count, references.buf);
         if ((ok = are_found && make_arrays(&batch, &integers, &floats))) write_rows(&batch);
@@ -168,7 +171,7 @@ PyObject *core_lay_out(PyObject *Py_UNUSED(module), PyObject *args) {
     buffer_free(&integers);
     buffer_free(&floats);
     buffer_free(&spans);
-    free(batch.slots);
+    free(batch.starts);
     free(chunks);
     free(parts);
     return result;

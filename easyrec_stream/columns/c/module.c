@@ -15,6 +15,7 @@ static PyMethodDef methods[] = {
     {"check", core_check, METH_VARARGS, NULL},
     {"decode", core_decode, METH_VARARGS, NULL},
     {"gather", core_gather, METH_VARARGS, NULL},
+    {"slots", core_slots, METH_VARARGS, NULL},
     {"lay_out", core_lay_out, METH_VARARGS, NULL},
     {"line_offsets", core_line_offsets, METH_VARARGS, NULL},
     {"longest_value", core_longest_value, METH_VARARGS, NULL},

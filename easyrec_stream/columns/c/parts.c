@@ -32,24 +32,24 @@ static int shape_of(const Part *part) {
 }
 
 static void find_shape(Part *part) {
-    part->shape = shape_of(part);
-    part->id_bytes = part->size <= UINT32_MAX ? 4 : 8;
-    part->has_weights = part->kind == TAGS && (part->inner.size || part->input_count > 1);
-    part->has_steps = part->kind == SEQUENCE || part->kind == BUCKET_STEPS;
-    part->stores_steps = part->has_steps && part->inner.size;
-    part->slot_bytes = part->shape == ONE_ID ? part->id_bytes : 4;
-    if (part->kind == NUMBER_STEPS) part->slot_bytes *= part->width * part->limit;
-    else if (part->kind == NUMBERS && part->input_count) part->slot_bytes *= part->width * part->input_count;
+    part->slot.shape = shape_of(part);
+    part->slot.id_bytes = part->size <= UINT32_MAX ? 4 : 8;
+    part->slot.has_weights = part->kind == TAGS && (part->inner.size || part->input_count > 1);
+    part->slot.has_steps = part->kind == SEQUENCE || part->kind == BUCKET_STEPS;
+    part->slot.stores_steps = part->slot.has_steps && part->inner.size;
+    part->slot.bytes = part->slot.shape == ONE_ID ? part->slot.id_bytes : 4;
+    if (part->kind == NUMBER_STEPS) part->slot.bytes *= part->width * part->limit;
+    else if (part->kind == NUMBERS && part->input_count) part->slot.bytes *= part->width * part->input_count;
 }
 
 static bool find_slots(Part *parts, Py_ssize_t count) {
-    size_t *width = &parts[count].slot;
+    size_t *width = &parts[count].slot.start;
     for (int has_inputs = 0; has_inputs < 2; has_inputs++) {
         for (Part *part = parts; part < parts + count; part++) {
             if ((part->input_count > 0) != has_inputs) continue;
             find_shape(part);
-            part->slot = *width;
-            if ((*width += part->slot_bytes) > MOST_SLOT_BYTES) return out_of_range();
+            part->slot.start = *width;
+            if ((*width += part->slot.bytes) > MOST_SLOT_BYTES) return out_of_range();
         }
     }
     return true;
@@ -91,4 +91,16 @@ Part *read_parts(PyObject *given, const Column *columns, Py_ssize_t width) {
     if (ok && find_slots(parts, count)) return parts;
     free(parts);
     return NULL;
+}
+
+PyObject *core_slots(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *given;
+    Part *parts = PyArg_ParseTuple(args, "O!", &PyTuple_Type, &given) ? read_parts(given, NULL, 0) : NULL;
+    if (!parts) return NULL;
+    Buffer slots = {0};
+    for (Py_ssize_t i = 0; i <= PyTuple_Size(given); i++) buffer_append(&slots, &parts[i].slot, sizeof(Slot));
+    PyObject *result = slots.failed ? PyErr_NoMemory() : PyBytes_FromStringAndSize(slots.data, slots.size);
+    buffer_free(&slots);
+    free(parts);
+    return result;
 }

@@ -18,6 +18,13 @@ enum { IDENTITY, ABS, EXP, EXPM1, LOG, LOG1P, RECIPROCAL, RSQRT, SQRT, SQUARE };
 /* What a slot holds: float32 numbers; an id, or all ones for none; or a list's length as uint32. */
 enum { SOME_NUMBERS, ONE_ID, LIST };
 
+/* A part's place in an encoded row. */
+typedef struct {
+    size_t shape, start, bytes, id_bytes;
+    /* A list has a weight for each id, or a step, which is stored unless it counts 0, 1, 2 and so on. */
+    size_t has_weights, has_steps, stores_steps;
+} Slot;
+
 typedef struct {
     const Column *column;
     Text separator;
@@ -39,11 +46,7 @@ typedef struct {
     Text word_hashes, word_rows;
     Text boundaries;
     float low, span;
-    /* Its shape and place in an encoded row, and the bytes that each of its ids takes there. */
-    int shape;
-    size_t slot, slot_bytes, id_bytes;
-    /* A list has a weight for each id, or a step, which is stored unless it counts 0, 1, 2 and so on. */
-    bool has_weights, has_steps, stores_steps;
+    Slot slot;
 } Part;
 
 typedef struct {
@@ -61,12 +64,12 @@ static inline int64_t bucket_of(const Part *part, uint64_t hash) {
     return (int64_t)(rest < size ? rest : rest - size);
 }
 
-/* parts.c. The parts end with one whose `slot` is the width of all slots. They are one allocation,
- * and their texts stay in `given`, which is immutable. Without `columns`, the parts get no inputs. */
+/* parts.c. The parts end with one whose slot starts where all others end. They are one
+ * allocation, and their texts stay in `given`, which is immutable. `columns` may be NULL. */
 Part *read_parts(PyObject *given, const Column *columns, Py_ssize_t width);
 
-static inline size_t list_entry_bytes(const Part *part) {
-    return part->id_bytes + 4 * (size_t)(part->has_weights + part->stores_steps);
+static inline size_t list_entry_bytes(const Slot *slot) {
+    return slot->id_bytes + 4 * (slot->has_weights + slot->stores_steps);
 }
 
 /* encode.c. Puts one row's ids, numbers and steps in `out`, and says whether it is well formed. */

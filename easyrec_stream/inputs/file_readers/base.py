@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import pyarrow as pa
@@ -159,7 +159,8 @@ class FileInput(Input):
         try:
             catalog.check_unchanged(part.path)
             # One chunk ahead, so that the checkpoint with the last row says that the file is done.
-            chunks = itertools.chain(self.read_part(part, sequence), [None])
+            noted = replace(part, on_read=partial(catalog.note_read, shard, part))
+            chunks = itertools.chain(self.read_part(noted, sequence), [None])
             for chunk, following in itertools.pairwise(chunks):
                 token = catalog.token(shard, part, is_last=following is None)
                 catalog.check_unchanged(part.path)

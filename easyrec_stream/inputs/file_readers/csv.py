@@ -1,11 +1,14 @@
 """Reads delimited text files."""
 
 import codecs
+import contextlib
 import itertools
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, lru_cache, reduce
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -32,9 +35,15 @@ from easyrec_stream.rows.dialects import (
 
 
 class CSVInput(LineInput):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._layout_lock = threading.Lock()
+
     def read_part(self, part: FilePart, sequence: int) -> Iterator[Chunk]:
         file = TextFile(part.path, self.config.data_config)
-        layout = self._known_layout(part.path)
+        # The parts of a large file are opened together, and would each find its layout.
+        with self._layout_lock if part.stop - part.start < part.size else contextlib.nullcontext():
+            layout = self._known_layout(part.path)
         blocks = file.records(part, layout.dialect, layout.start, layout.line)
         to_chunk = self._unsplit_chunk if self._may_stay_unsplit(part.path, layout) else self._chunk
         for run in self.runs(part, sequence, blocks, layout.dialect):

@@ -11,7 +11,7 @@ import time
 import zlib
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from easyrec_stream.errors import ConfigError, PositionError, SourceError
 from easyrec_stream.inputs.files.object_paths import ObjectPaths
@@ -52,6 +52,8 @@ class FilePart:
     stop: int
     #: The size of the whole file.
     size: int
+    #: A reader that reads the file's own bytes in order passes each block here, with its start.
+    on_read: Callable[[int, bytes], None] | None = field(default=None, compare=False, repr=False)
 
     def place(self, unit: str, sequence: int) -> str:
         """Describes where a record is, for messages."""
@@ -105,6 +107,8 @@ class Catalog:
         self._parts: dict[str, FilePart] = {}
         #: Also by shard id, as far as this worker knows them.
         self._versions: dict[str, FileVersion] = {}
+        #: The shards whose reader passes on the blocks that it reads.
+        self._noted: set[str] = set()
         #: By name, the fingerprint of each file that this run or an earlier one has used.
         self._contents: dict[str, str] = {}
         #: By fingerprint and then by shard id.
@@ -158,11 +162,19 @@ class Catalog:
     def token(self, shard: Shard, part: FilePart, is_last: bool) -> str:
         """For the next chunk of the part."""
         version = self._versions[shard.id]
-        if part.size > WHOLE_FINGERPRINT_BYTES:
+        if part.size > WHOLE_FINGERPRINT_BYTES and (is_last or shard.id not in self._noted):
             whole = part.stop - part.start
             nbytes = whole if is_last else min(version.nbytes + _CHECKSUM_STEP, whole)
             version = self._versions[shard.id] = version.extended(part.path, part.start, nbytes)
         return version.token
+
+    def note_read(self, shard: Shard, part: FilePart, start: int, block: bytes) -> None:
+        """Adds a block to the part's checksum, so that `token` need not read it a second time."""
+        if part.size > WHOLE_FINGERPRINT_BYTES and not isinstance(part.path, ObjectPath):
+            self._noted.add(shard.id)
+            if start < part.stop:
+                own, version = block[: part.stop - start], self._versions[shard.id]
+                self._versions[shard.id] = version.with_block(part.path, part.start, start, own)
 
     def check_unchanged(self, path: str, as_listed: bool = False) -> Stamp:
         """Raises FileNotFoundError if the file is gone."""

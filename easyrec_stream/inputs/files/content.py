@@ -1,7 +1,7 @@
 """A file's bytes: their format, their decompression, and how much of them to hold at once."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
 
@@ -117,7 +117,9 @@ def blocks(path: str, start: int = 0, codec: str | None = None) -> Iterator[byte
         yield bytes(block)
 
 
-def line_blocks(path: str, start: int, stop: int) -> Iterator[bytes]:
+def line_blocks(
+    path: str, start: int, stop: int, on_read: Callable[[int, bytes], None] | None
+) -> Iterator[bytes]:
     """A part of an uncompressed file. Blocks that end with a line need no joining or cutting."""
     with open_file(path) as file:
         while (size := min(BLOCK_BYTES, stop - start)) > 0:
@@ -125,7 +127,10 @@ def line_blocks(path: str, start: int, stop: int) -> Iterator[bytes]:
             if not isinstance(path, ObjectPath):
                 ahead = min(_USUAL_LINE_BYTES, stop - start - size)
                 size += file.read_at(ahead, start + size).find(b"\n") + 1 if ahead else 0
-            yield file.read_at(size, start)
+            block = file.read_at(size, start)
+            if on_read:
+                on_read(start, block)
+            yield block
             start += size
 
 

@@ -220,9 +220,9 @@ class Dialect:
         `text` starts with a line, at least SPAN_BYTES before `earliest` unless it starts the file.
         Every possible multi-line record is avoided, so the text further back cannot matter.
         """
-        offsets, _ = _line_offsets(text)
+        offsets, is_unusual = _line_offsets(text)
         safe = offsets >= earliest
-        if (broken := self._broken(text, offsets)) is not None:
+        if is_unusual and (broken := self._broken(text, offsets)) is not None:
             for first, after in self._spans(text, offsets, broken):
                 safe[first + 1 : after or 0] = False
         return int(offsets[safe][0]) if safe.any() else None

@@ -4,6 +4,7 @@ import codecs
 import contextlib
 from collections.abc import Iterable, Iterator
 
+import pyarrow as pa
 import webencodings
 
 from easyrec_stream.errors import ConfigError
@@ -63,7 +64,7 @@ class TextFile:
         """
         if self.is_plain:
             start, stop = (self._record_at(at, dialect, first) for at in (part.start, part.stop))
-            blocks = content.line_blocks(self.path, start, stop)
+            blocks = content.line_blocks(self.path, start, stop, part.on_read)
         else:
             blocks = content.between(self._blocks(), first, None)
         return dialect.records(blocks, 1 if part.start else line, self._limit)
@@ -91,7 +92,7 @@ class TextFile:
             if byte >= (size := file.size()):
                 return size
             if begin > first:
-                begin += self._rest_of_line(begin)
+                begin += self._rest_of_line(file, begin)
             while True:
                 text = file.read_at(max(0, byte - begin) + ahead, begin)
                 last = begin + len(text) >= size
@@ -102,9 +103,9 @@ class TextFile:
                 self._limit.check(ahead - 2 * SPAN_BYTES)
                 ahead += ahead // 2
 
-    def _rest_of_line(self, byte: int) -> int:
+    def _rest_of_line(self, file: pa.NativeFile, byte: int) -> int:
         passed = 0
-        for block in content.blocks(self.path, byte):
+        while block := file.read_at(_HEAD_BYTES, byte + passed):
             if (end := block.find(b"\n")) >= 0:
                 return passed + end + 1
             passed += len(block)

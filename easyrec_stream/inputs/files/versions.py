@@ -11,7 +11,7 @@ import google_crc32c
 from easyrec_stream.inputs.files.paths import open_file
 from easyrec_stream.storage.store import ObjectPath
 
-_BLOCK_BYTES = 1 << 18
+_BLOCK_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,13 @@ class FileVersion:
                 block = file.read(min(_BLOCK_BYTES, nbytes - done))
                 checksum = google_crc32c.extend(checksum, block)
         return replace(self, nbytes=nbytes, checksum=checksum)
+
+    def with_block(self, path: str, start: int, block_start: int, block: bytes) -> "FileVersion":
+        """Like `extended` to the end of a block that has been read, without reading that again."""
+        version = self.extended(path, start, block_start - start)
+        new = block[start + version.nbytes - block_start :]
+        checksum = google_crc32c.extend(version.checksum, new)
+        return replace(version, nbytes=version.nbytes + len(new), checksum=checksum)
 
     def is_in(self, path: str, start: int, mark: str) -> bool:
         """Whether what was read from `start` is still in the large file that now has `mark`."""
