@@ -73,7 +73,7 @@ def every(flags: Bools) -> bool:
 
 def concatenated(arrays: Iterable[npt.NDArray[Any]], dtype: npt.DTypeLike) -> npt.NDArray[Any]:
     """Like `np.concatenate` for flat arrays of this type, without releasing the GIL."""
-    return np.frombuffer(bytearray().join(map(np.ascontiguousarray, arrays)), dtype)
+    return np.frombuffer(bytearray().join([np.ascontiguousarray(a).data for a in arrays]), dtype)
 
 
 def rises(numbers: Int64s) -> bool:

@@ -134,7 +134,7 @@ class KeyRows:
     def _measure(self) -> None:
         keys = self.arrays["keys"]
         self.height = len(keys)
-        room = min(self.height, self._capacity) - np.count_nonzero(keys >= 0)
+        room = min(self.height, self._capacity) - int(np.count_nonzero(keys >= 0))
         #: The core keeps both up to date: the room, and a row below which none is free. The room
         #: is negative if `max_capacity` has been lowered.
         self._usage = array.array("q", [room, 0])

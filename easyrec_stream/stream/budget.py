@@ -1,6 +1,11 @@
 """How `buffer_size_mb` is divided among the stages, in decoded bytes."""
 
 import os
+from collections.abc import Callable
+from concurrent.futures import Executor
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
 
 #: A reply, its decompressed form and its columns exist side by side while it is decoded.
 DECODING_FACTOR = 3
@@ -43,10 +48,14 @@ class Budget:
         at_once = self.shards if self.holds_every_shard else min(self.shards, _FETCHES_AT_ONCE)
         return max(self.queue_bytes // (DECODING_FACTOR * at_once), _MIN_FETCH_BYTES)
 
-    @property
-    def decodes_in_place(self) -> bool:
-        """Whether so few threads fetch that they can also decode, and save two thread switches."""
-        return self.shards <= min(3 * self.decoders, _FETCHES_AT_ONCE)
+    def decode(self, decoders: Executor, work: Callable[..., _T], *args: Any) -> _T:
+        """Does the work in one of the `decoders`, unless few threads fetch.
+
+        Those then do it themselves, which saves two thread switches.
+        """
+        if self.shards <= min(3 * self.decoders, _FETCHES_AT_ONCE):
+            return work(*args)
+        return decoders.submit(work, *args).result()
 
     @property
     def shard_bytes(self) -> int:

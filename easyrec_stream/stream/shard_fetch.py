@@ -153,16 +153,11 @@ class ShardFetch:
         self.rows_read += size
         self.raw_bytes = raw_bytes(chunk)
         places = sequences + self.epoch * EPOCH_STRIDE
-        check = partial(
-            self._context.checker.check,
-            chunk,
-            places,
-            times,
-            self._next_sequence(),
-            self.plan.shard.id,
+        context = self._context
+        check = partial(context.checker.check, shard=self.plan.shard.id)
+        decoded = context.reader.budget.decode(
+            context.decoders, check, chunk, places, times, self._next_sequence()
         )
-        in_place = self._context.reader.budget.decodes_in_place
-        decoded = check() if in_place else self._context.decoders.submit(check).result()
         if size < len(sequences):
             decoded = replace(decoded.split(size)[0], next_sequence=self._next_sequence())
         return decoded

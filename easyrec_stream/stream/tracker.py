@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter, deque
+from typing import Any
 
 import numpy as np
 
@@ -208,12 +209,12 @@ class PositionTracker:
         size = flags.rfind(1) + 1
         plain = size == 0 or (not self._many_rows and sequences[size - 1] - first == size - 1)
         epoch, sequence = divmod(first, EPOCH_STRIDE) if self._repeatable else (0, first)
-        counts = vars(self._lost) | {
+        counts: dict[str, Any] = vars(self._lost) | {
             "trained": self._trained,
             "filtered": dict(self._filtered),
             "rejected": dict(self._rejected),
         }
-        changed = {
+        changed: dict[str, Any] = {
             "sequence": sequence,
             "epoch": epoch,
             "distances": None if plain else sequences[:size] - first,

@@ -101,7 +101,7 @@ class DataHubInput(Input):
         """
         chunks = decode(page, self._datahub.layout, context)
         is_last = False
-        while not is_last and (ready := self._decoders.submit(self._next_of, chunks).result()):
+        while not is_last and (ready := self.budget.decode(self._decoders, self._next_of, chunks)):
             if is_last := page.sequences[-1] in np.asarray(ready[0].sequences)[-1:]:
                 ready += chunks
                 page.records.clear()
