@@ -64,11 +64,14 @@ class ParquetInput(FileInput):
                 continue
             row, why = rows.start, "a row group has fewer rows than the footer says"
             try:
-                for table in read_group(part.path, file, group, columns, max_bytes, self._room):
+                for table in read_group(
+                    part.path, file, group, columns, max_bytes, self._room, keep_dictionaries=True
+                ):
                     table = self._with_fixed_int96(_selected(table, wanted), overflowing, part.path)
                     first, row = max(row, sequence), row + len(table)
                     if first < row:
-                        yield Chunk(table[first - row :], np.arange(first, row))
+                        table = table if row - first == len(table) else table[first - row :]
+                        yield Chunk(table, np.arange(first, row))
             except (OSError, ValueError) as error:
                 why = _why_damaged(part.path, error)
             if (row := max(row, sequence)) < rows.stop:
@@ -105,7 +108,8 @@ class ParquetInput(FileInput):
 def _selected(table: pa.Table, routes: dict[str, tuple[str, ...]]) -> pa.Table:
     """Each field's values, from a table of the columns in which their routes start."""
     if all(len(route) == 1 for route in routes.values()):
-        return table.rename_columns(list(routes))
+        is_renamed = any(name != route[0] for name, route in routes.items())
+        return table.rename_columns(list(routes)) if is_renamed else table
     return pa.table({name: member(table[key], inner) for name, (key, *inner) in routes.items()})
 
 

@@ -1,32 +1,31 @@
-"""Decodes Parquet columns ahead into a temporary file, where there is no room to hold them open.
+"""Decodes Parquet columns ahead: into memory while there is room, and then into a temporary file.
 
-An open column holds its dictionary and a page, which take megabytes. Spilled columns are open one
-at a time, so a file of any width can be read beside others.
+An open column holds its dictionary and a page, which take megabytes. Columns that are decoded ahead
+are open only a few at a time, so a file of any width can be read beside others.
 """
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, islice
-from typing import IO
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from itertools import chain
 
 import pyarrow as pa
 
+from easyrec_stream.columns.arrays import COLUMN_BYTES
 from easyrec_stream.errors import SourceError
 from easyrec_stream.inputs.files.content import is_damage
 
 Batches = Iterator[pa.RecordBatch]
 
 
-def spilled(
-    read_column: Callable[[str], Batches], columns: Sequence[str], first: int, stop: int | None
-) -> Iterator[Sequence[pa.RecordBatch]]:
-    """Yields the batches from number `first` up to `stop`, each time with one of every column."""
+def decoded_ahead(readers: Sequence[Batches], room: float) -> Iterator[Sequence[pa.RecordBatch]]:
+    """Reads each reader to its end in turn, and then yields a batch of each at a time."""
     try:
-        with tempfile.TemporaryFile(prefix="easyrec-stream-") as file:
-            extents = [_write(file, islice(read_column(name), first, stop)) for name in columns]
-            file.flush()
-            source = pa.PythonFile(file, "r")
-            yield from zip(*(_read(source, *extent) for extent in extents), strict=True)
+        with ExitStack() as files:
+            store = _Store(room, files)
+            yield from zip(*(store.add(batches) for batches in readers), strict=True)
     except OSError as error:
         if is_damage(error) or isinstance(error, FileNotFoundError):
             raise
@@ -36,24 +35,47 @@ def spilled(
         ) from error
 
 
-def _write(file: IO[bytes], batches: Batches) -> tuple[int, int, Exception | None]:
-    """Returns the first byte, the size, and the damage that ended the column early, if any."""
-    start, damage = file.tell(), None
-    try:
-        if (head := next(batches, None)) is not None:
-            with pa.ipc.new_stream(file, head.schema) as writer:
-                for batch in chain([head], batches):
-                    writer.write_batch(batch)
-    except (OSError, ValueError) as error:
-        if not is_damage(error):
-            raise
-        damage = error
-    return start, file.tell() - start, damage
+class _Store:
+    def __init__(self, room: float, files: ExitStack) -> None:
+        self._room, self._files = room, files
+
+    @cached_property
+    def _file(self) -> tuple[pa.NativeFile, pa.NativeFile]:
+        """Its ends for writing and reading. It loses its name at once, so a kill leaves nothing."""
+        with tempfile.NamedTemporaryFile(prefix="easyrec-stream-") as named:
+            sink = self._files.enter_context(pa.OSFile(named.name, "w"))
+            return sink, self._files.enter_context(pa.OSFile(named.name))
+
+    def add(self, batches: Batches) -> Batches:
+        """Stores the batches now, and returns an iterator over them."""
+        kept, start, damage = deque[pa.RecordBatch](), None, None
+        try:
+            for batch in batches:
+                self._room -= batch.get_total_buffer_size() + COLUMN_BYTES * batch.num_columns
+                if self._room >= 0:
+                    kept.append(batch)
+                    continue
+                start = self._file[0].tell()
+                with pa.ipc.new_stream(self._file[0], batch.schema) as writer:
+                    for each in chain([batch], batches):
+                        writer.write_batch(each)
+        except (OSError, ValueError) as error:
+            if not is_damage(error):
+                raise
+            damage = error
+        if start is None:
+            return _read(kept, None, damage)
+        sink, source = self._file
+        return _read(kept, source.get_stream(start, sink.tell() - start), damage)
 
 
-def _read(source: pa.NativeFile, start: int, size: int, damage: Exception | None) -> Batches:
+def _read(
+    kept: deque[pa.RecordBatch], spilled: pa.NativeFile | None, damage: Exception | None
+) -> Batches:
     """Damage is raised in its place, after the rows before it."""
-    if size:
-        yield from pa.ipc.open_stream(source.get_stream(start, size))
+    while kept:
+        yield kept.popleft()
+    if spilled:
+        yield from pa.ipc.open_stream(spilled)
     if damage:
         raise damage

@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import easyrec_stream as es
-from easyrec_stream.inputs.files.row_groups import longest_entry
+from easyrec_stream.inputs.files.column_sizes import dictionary_page
 from tests.support.files import config_for, numbered, read, totals, write
 
 TAGS = """feature_configs { input_names: "user_id" feature_type: TagFeature separator: ";"
@@ -59,8 +59,8 @@ def test_a_dictionarys_longest_entry_is_found_or_unknown(tmp_path, codec, checks
     pq.write_table(table, tmp_path / "a", compression=codec, write_page_checksum=checksums)
     stored = pq.read_metadata(tmp_path / "a").row_group(0).column(0)
     data = (tmp_path / "a").read_bytes()
-    assert longest_entry(pa.BufferReader(data), stored) == 300
-    assert longest_entry(pa.BufferReader(data[:30]), stored) is None
+    assert dictionary_page(pa.BufferReader(data), stored) == (314, 3, 300)
+    assert dictionary_page(pa.BufferReader(data[:30]), stored) is None
 
 
 def test_a_time_before_1970_that_an_older_arrow_wrote_as_int96(caplog):
