@@ -140,7 +140,7 @@ def _in_steps(file: pq.ParquetFile, group: int, columns: Sequence[str], plan: Gr
     is_long = file.metadata.row_group(group).num_rows > 4 * _FIRST_SPILL_ROWS
     cut = math.ceil(_FIRST_SPILL_ROWS / plan.step)
     rounds = [(0, cut), (cut, None)] if is_long and plan.may_spill else [(0, None)]
-    steps = chain.from_iterable(
+    steps: Iterator[Sequence[pa.RecordBatch]] = chain.from_iterable(
         decoded_ahead([read(leaves, first, stop) for leaves in plan.ahead], plan.room)
         for first, stop in rounds
     )
