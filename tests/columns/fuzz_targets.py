@@ -339,6 +339,14 @@ def dictionaries(rng):
         wanted = [reference.value(cells.get(pick, b"\xff"), kind) for pick in picks]
         assert_same(outcomes(typed, place), wanted)
 
+    # Hashing each entry once gives the rows that the same text gives as a plain column.
+    plain = pa.array([cells.get(pick, b"\xff") for pick in picks], pa.binary())
+    convert = Converter([Output("", pa.string(), 0, False, rng.choice(["", "default"]))])
+    parts = tuple(Part(PartKind.ID, ((0, b""),), size=size) for size in (97, 2**63 - 1))
+    skip = rng.randint(0, min(len(picks), 3))
+    found, expected = (convert(each[skip:], parts).encoded[1] for each in (column, plain))
+    assert bytes(found) == bytes(expected)
+
 
 def one_pass(rng):
     """A file's records give the plain reference's ids, in any order of rows from several chunks."""

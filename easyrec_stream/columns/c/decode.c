@@ -32,11 +32,14 @@ typedef struct {
     /* Its text in the current block, and the size of all its text so far. */
     Text texts[BLOCK_ROWS];
     size_t text_bytes;
+    /* With a dictionary, the entry that each of those texts is, or -1 if it is a default. */
+    int32_t indices[BLOCK_ROWS];
     bool failed;
 } Field;
 
 static void note_missing(Field *field, int64_t row, bool unfit) {
     buffer_flag(&field->missing, row, field->rows);
+    field->indices[row % BLOCK_ROWS] = -1;
     if (unfit) buffer_flag(&field->unfit, row, field->rows);
     if (!field->fallback.at && field->out) field->failed |= !builder_set_null(field->out, row);
 }
@@ -186,15 +189,18 @@ static void put_numbers(Field *field, int64_t row, const Text *texts, int count)
 }
 
 /* An index that is outside its dictionary gives text that no type accepts. */
-static void read_texts(const Column *column, int64_t first, int count, Text *texts) {
-    Column plain = *column;
-    if (plain.indices) plain.first = 0;
-    for (int i = 0; i < count; i++) {
-        int64_t row = column->indices ? column->indices[column->first + first + i] : first + i;
-        if (is_null(column, first + i)) texts[i] = (Text){0};
-        else if (column->indices && (row < 0 || row >= column->entries)) texts[i] = (Text){"\xff", 1};
-        else texts[i] = text_at(&plain, row);
+static void read_texts(Field *field, int64_t first, int count) {
+    const Column column = *field->column, entries = {.values = column.values, .bytes = column.bytes};
+    Text *texts = field->texts;
+    for (int i = 0; !column.indices && i < count; i++) texts[i] = text_at(&column, first + i);
+    for (int i = 0; column.indices && i < count; i++) {
+        int32_t index = column.indices[column.first + first + i];
+        bool is_inside = index >= 0 && index < column.entries;
+        field->indices[i] = is_inside ? index : -1;
+        texts[i] = is_inside ? text_at(&entries, index) : (Text){"\xff", 1};
     }
+    for (int i = 0; column.valid && i < count; i++)
+        if (is_null(&column, first + i)) texts[i] = (Text){0};
 }
 
 static void convert_numbers(Field *field, int64_t rows) {
@@ -203,6 +209,11 @@ static void convert_numbers(Field *field, int64_t rows) {
     if (column->type == field->type && field->type != BOOL && !column->valid && rows) {
         size_t size = field->out->values.size;
         memcpy(field->out->values.data, (const char *)column->values + column->first * (size / rows), size);
+        return;
+    }
+    if (column->type == DOUBLE && field->type == FLOAT && !column->valid) {
+        const double *values = (const double *)column->values + column->first;
+        for (int64_t row = 0; row < rows; row++) ((float *)field->out->values.data)[row] = (float)values[row];
         return;
     }
     for (int64_t row = 0; row < rows; row++) {
@@ -277,7 +288,7 @@ static bool decode_block(Decoding *work, int64_t first, int count) {
         if (work->block) work->block[i].first = first;
         if (field->column && !is_text(field->column->type)) continue;
         const Text *texts = field->column ? field->texts : work->cells + field->cell * CELL_STRIDE;
-        if (field->column) read_texts(field->column, first, count, field->texts);
+        if (field->column) read_texts(field, first, count);
         (is_text(field->type) ? put_texts : put_numbers)(field, first, texts, count);
         if (field->failed) return false;
     }
@@ -357,6 +368,10 @@ static bool open_encoder(PyObject *parts, Decoding *work) {
     if (!(work->block = calloc(work->field_count + 1, sizeof(Column)))) return PyErr_NoMemory();
     for (Py_ssize_t i = 0; i < work->field_count; i++) {
         const Field *field = &work->fields[i];
+        const Column *given = field->column;
+        if (given && given->indices && is_text(field->type) && given->entries < field->rows)
+            work->block[i] = (Column){
+                .values = given->values, .bytes = given->bytes, .indices = field->indices, .entries = given->entries};
         work->block[i].type = field->type;
         if (is_text(field->type)) work->block[i].texts = field->texts;
         else work->block[i].values = field->out->values.data;

@@ -20,6 +20,26 @@ static inline __attribute__((always_inline)) void hash_ids(const Part *part, siz
         put_id(slot, id_bytes, bucket_of(&copy, hashes[row]) | -(int64_t)!text_at(&column, row).size);
 }
 
+static inline int64_t hashed_id(const Part *part, Text text) {
+    return text.size ? bucket_of(part, fingerprint(text)) : -1;
+}
+
+/* Hashes each entry of a dictionary once, into `ids`, and then copies by index. False if memory runs out. */
+static bool copy_entry_ids(const Part *part, Buffer *ids, int count, char *slot, size_t stride) {
+    const Column column = *part->inputs->column, entries = {.values = column.values, .bytes = column.bytes};
+    if (!ids->data) {
+        if (!buffer_extend(ids, column.entries * sizeof(int64_t))) return false;
+        for (int64_t i = 0; i < column.entries; i++) ((int64_t *)ids->data)[i] = hashed_id(part, text_at(&entries, i));
+    }
+    const int64_t *known = (const int64_t *)ids->data;
+    size_t id_bytes = part->slot.id_bytes;
+    for (int row = 0; row < count; row++, slot += stride) {
+        int32_t index = column.indices[row];
+        put_id(slot, id_bytes, index >= 0 ? known[index] : hashed_id(part, column.texts[row]));
+    }
+    return true;
+}
+
 static void scale_numbers(const Part *part, int count, char *slot, size_t stride) {
     const Column column = *part->inputs->column;
     float low = part->low, span = part->span, numbers[BLOCK_ROWS];
@@ -77,6 +97,8 @@ static void fill_slots(RowEncoder *encoder, const Part *part, int64_t first, int
     char *slot = encoder->slots.data + part->slot.start;
     const Output *out = &encoder->out;
     if (part->kind == ID && reads_plain_text(part)) {
+        Buffer *ids = &encoder->entry_ids[part - encoder->parts];
+        if (part->inputs->column->indices && copy_entry_ids(part, ids, count, slot, stride)) return;
         if (part->slot.id_bytes == 4) hash_ids(part, 4, count, slot, stride);
         else hash_ids(part, 8, count, slot, stride);
         return;
@@ -139,7 +161,8 @@ bool encoder_open(RowEncoder *encoder, PyObject *parts, const Column *columns, P
     if (!encoder->parts) return false;
     size_t stride = encoder->parts[encoder->count].slot.start;
     encoder->malformed = calloc(encoder->count + 1, sizeof(Buffer));
-    return (encoder->malformed && rows <= INT32_MAX && buffer_zeros(&encoder->starts, (rows + 1) * 8) &&
+    encoder->entry_ids = calloc(encoder->count + 1, sizeof(Buffer));
+    return (encoder->malformed && encoder->entry_ids && rows <= INT32_MAX && buffer_zeros(&encoder->starts, (rows + 1) * 8) &&
             buffer_zeros(&encoder->slots, (rows < BLOCK_ROWS ? rows : BLOCK_ROWS) * stride) &&
             buffer_reserve(&encoder->bytes, rows * stride)) ||
            PyErr_NoMemory();
@@ -156,7 +179,9 @@ PyObject *encoder_result(RowEncoder *encoder) {
 
 void encoder_close(RowEncoder *encoder) {
     for (Py_ssize_t i = 0; encoder->malformed && i < encoder->count; i++) buffer_free(&encoder->malformed[i]);
+    for (Py_ssize_t i = 0; encoder->entry_ids && i < encoder->count; i++) buffer_free(&encoder->entry_ids[i]);
     free(encoder->malformed);
+    free(encoder->entry_ids);
     free(encoder->parts);
     free_output(&encoder->out);
     buffer_free(&encoder->slots);

@@ -89,9 +89,12 @@ typedef struct {
     Buffer bytes, starts;
     /* For each part, the flags of its malformed rows. */
     Buffer *malformed;
+    /* For each part that hashes a dictionary, its entries' ids as int64. */
+    Buffer *entry_ids;
 } RowEncoder;
 
-/* The caller points `columns` at each block in turn, so that the block's first row is their row 0. */
+/* The caller points `columns` at each block in turn, so that the block's first row is their row 0.
+ * A column with `texts` may also have a dictionary, and `indices` for the block: -1 for other text. */
 bool encoder_open(RowEncoder *encoder, PyObject *parts, const Column *columns, Py_ssize_t width, int64_t rows);
 /* Needs no GIL. False if memory runs out. */
 bool encode_block(RowEncoder *encoder, int64_t first, int count);
