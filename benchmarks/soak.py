@@ -91,13 +91,13 @@ CASES = {
 }
 
 
-def memory_while_reading(text: str) -> tuple[int, list[float], float]:
+def memory_while_reading(text: str, method: str) -> tuple[int, list[float], float]:
     """Rows, and megabytes above those before the first read: after each batch, and at the peak."""
     process, rows, sizes = psutil.Process(), 0, []
     with es.Input.from_config(es.parse_config(text)) as source:
         assert source.offset
         before = process.memory_info().rss / 2**20
-        for batch in source.batches():
+        for batch in getattr(source, method)():
             rows += len(batch)
             sizes.append(process.memory_info().rss / 2**20 - before)
             time.sleep(STEP_SECS)
@@ -105,18 +105,23 @@ def memory_while_reading(text: str) -> tuple[int, list[float], float]:
 
 
 def holds(name: str, case: Case) -> bool:
-    fresh = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
     with tempfile.TemporaryDirectory() as folder, case.source(Path(folder), case.rows) as config:
         data = config.data_config
         data.buffer_size_mb, data.batch_size = case.buffer_mb, case.batch_size
         # Only buffer_size_mb limits how far this reader runs ahead.
         data.prefetch_size, data.shuffle_buffer_size = 1_000_000, 100_000
-        with fresh:
-            rows, sizes, peak = fresh.submit(memory_while_reading, str(config)).result()
+        results = [holds_for(method, name, case, config) for method in ("batches", "encoded")]
+    return all(results)
+
+
+def holds_for(method: str, name: str, case: Case, config: EasyRecConfig) -> bool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        rows, sizes, peak = fresh.submit(memory_while_reading, str(config), method).result()
     fifths = [max(part) for part in np.array_split(sizes, 5)]
     bounded, flat = peak <= case.buffer_mb + OVERHEAD_MB, fifths[-1] <= GROWTH * fifths[1]
     print(
-        f"{name}: {rows:,} rows; MB in each fifth: {', '.join(f'{mb:.0f}' for mb in fifths)}; "
+        f"{name}, {method}(): {rows:,} rows; "
+        f"MB in each fifth: {', '.join(f'{mb:.0f}' for mb in fifths)}; "
         f"peak {peak:.0f}; within {case.buffer_mb} + {OVERHEAD_MB}: {bounded}; flat: {flat}",
         flush=True,
     )
