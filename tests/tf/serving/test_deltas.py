@@ -149,7 +149,8 @@ def test_a_follower_ends_on_the_published_model_whatever_happens(shop):
 
     # One huge price ruins the moving averages, which the health check notices.
     shop.put(2000, first_price=1e12)
-    assert shop.train().unhealthy_checkpoints
+    with pytest.raises(TrainingError, match=r"held back.*because it is unhealthy"):
+        shop.train()
     ruined = [each.step for each in Checkpoint.listed(str(shop.model)) if each.health_problem()]
     assert good <= shop.check(follower) < min(ruined)
 
