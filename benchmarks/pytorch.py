@@ -1,6 +1,6 @@
 """From DataHub to torch tensors and to TorchRec, beside `encoded()`: make bench-torch
 
-An argument sets the number of rows.
+The arguments set the number of rows, and then that of rounds.
 """
 
 import sys
@@ -33,7 +33,7 @@ def to_torchrec(config: str) -> Sample:
     return clock.sample(sum(batch.sparse_features.stride() for batch in dataset))
 
 
-def main(rows: int = ROWS) -> int:
+def main(rows: int = ROWS, rounds: int = 5) -> int:
     with tempfile.TemporaryDirectory() as name:
         with LocalHub(Path(name)) as hub:
             fill_topic(hub, "rows", NARROW, 4, rows)
@@ -44,7 +44,7 @@ def main(rows: int = ROWS) -> int:
                 "DataHubInput to torch tensors": partial(to_torch, config),
                 "DataHubInput to KeyedJaggedTensor": partial(to_torchrec, config),
             }
-            encoded, tensors, jagged = in_turns(runs, rounds=5).values()
+            encoded, tensors, jagged = in_turns(runs, rounds).values()
     targets = [
         Target("DataHub to torch tensors", tensors, encoded, 0.9, 1),
         Target("CPU a row, to KeyedJaggedTensor", jagged, encoded, 1.15, 1),

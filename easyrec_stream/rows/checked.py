@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +45,12 @@ class CheckedRows:
     def column_count(self) -> int:
         return self.columns.num_columns + (self.raw.batch.num_columns + 1 if self.raw else 0)
 
+    @property
+    def overhead_bytes(self) -> int:
+        """The memory of the objects that describe the rows, however few they are."""
+        return COLUMN_BYTES * self.column_count
+
+    @cached_property
     def data_bytes(self) -> int:
         """The memory that the rows hold. A slice holds all that it was cut from."""
         held = [self.columns, self.encoded, self.raw and self.raw.batch]
@@ -53,8 +60,8 @@ class CheckedRows:
         """A third of the most that they take in a shuffle window, as `Budget` counts it."""
         # Columns are copied as they are shuffled. Other rows are not, but two windows may be alive.
         if not self.raw:
-            return self.data_bytes()
-        return max(self.raw.decoded_row_bytes * len(self), self.data_bytes() * 2 / 3)
+            return self.data_bytes
+        return max(self.raw.decoded_row_bytes * len(self), self.data_bytes * 2 / 3)
 
     def select(self, names: Sequence[str]) -> pa.Table:
         """These of `columns`."""
@@ -112,11 +119,6 @@ def joined(parts: Sequence[CheckedRows]) -> CheckedRows:
     if columns.num_columns:
         columns = pa.Table.from_batches([one_batch(columns)])
     return CheckedRows(columns, raw, encoded, None if encoded is None else first.encoding)
-
-
-def overhead_bytes(rows: CheckedRows) -> int:
-    """The memory of the objects that describe the rows, however few they are."""
-    return COLUMN_BYTES * rows.column_count
 
 
 def _are_alike(one: CheckedRows, other: CheckedRows) -> bool:

@@ -21,7 +21,7 @@ from easyrec_stream.features.parts import Part
 from easyrec_stream.features.settings import SAMPLE_WEIGHT
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.rows.ambiguous_ids import AmbiguousIds, NumberIds
-from easyrec_stream.rows.checked import CheckedRows, overhead_bytes
+from easyrec_stream.rows.checked import CheckedRows
 from easyrec_stream.rows.chunk import Chunk, Damage, Fault, as_columns
 from easyrec_stream.rows.decode import Decoded, Decoder, Unfit
 from easyrec_stream.rows.filters import Columns, Filter
@@ -199,7 +199,7 @@ class Checker:
             columns = table.select(ahead.columns) if decoded.raw else table
             rows = CheckedRows(columns, decoded.raw, encoded, ahead.encoding)
         notes_bytes = 20 + 8 * len(checked.id_counts)
-        nbytes = rows.data_bytes() + notes_bytes * len(sequences) + overhead_bytes(rows)
+        nbytes = rows.data_bytes + notes_bytes * len(sequences) + rows.overhead_bytes
         return DecodedChunk(
             next_sequence,
             sequences,

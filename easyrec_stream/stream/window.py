@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from easyrec_stream.columns.arrays import Int64s
-from easyrec_stream.rows.checked import CheckedRows, joined, overhead_bytes
+from easyrec_stream.rows.checked import CheckedRows, joined
 from easyrec_stream.stream.batch import ROW_ID, SHARD
 from easyrec_stream.stream.shuffled import ShuffledRows
 
@@ -53,7 +53,7 @@ class Window:
         self._parts.append(rows)
         self._tags.append(tags)
         self.rows += len(rows)
-        self.nbytes += nbytes + tags.nbytes + overhead_bytes(rows)
+        self.nbytes += nbytes + tags.nbytes + rows.overhead_bytes
         self._recent += 1
         if self._recent > max(_MAX_ARRAYS // rows.column_count, 1):
             self._join_recent()
@@ -81,8 +81,8 @@ class Window:
         """Joins small parts, since each of their columns costs memory even with few rows."""
         count, self._recent = self._recent, 0
         recent = self._parts[-count:]
-        saved = sum(map(overhead_bytes, recent[1:]))
-        if sum(part.data_bytes() for part in recent) < 2 * saved:
+        saved = sum(part.overhead_bytes for part in recent[1:])
+        if sum(part.data_bytes for part in recent) < 2 * saved:
             self._parts[-count:] = [joined(recent)]
             self.nbytes -= saved
 
