@@ -6,14 +6,34 @@ as a feature's table size has.
 
 import logging
 from collections import defaultdict
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import torch
 
 from easyrec_stream.run.changes import Comparison, Rows, carried_rows
 
 log = logging.getLogger(__name__)
+
+
+class OptimizedParameter(NamedTuple):
+    """What an optimizer has saved for one parameter."""
+
+    name: str
+    optimizer_class: str
+    state: dict[str, Any]
+    group: dict[str, Any]
+
+
+def optimized_parameters(saved: Mapping[str, Any]) -> Iterator[OptimizedParameter]:
+    for layout, optimizer in zip(saved["optimizer_layout"], saved["optimizers"], strict=True):
+        # A checkpoint of TorchRec's own state_dict has no groups.
+        if "param_groups" not in optimizer:
+            continue
+        for names, group in zip(layout["groups"], optimizer["param_groups"], strict=True):
+            for name, key in zip(names, group["params"], strict=True):
+                state = optimizer["state"].get(key, {})
+                yield OptimizedParameter(name, layout["class"], state, group)
 
 
 def resize_tables(
@@ -29,7 +49,7 @@ def resize_tables(
             continue
         sources = torch.from_numpy(rows.source)
         saved["model"][name] = old.index_select(0, sources)
-        for state in _optimizer_states(saved, name):
+        for state in (each.state for each in optimized_parameters(saved) if each.name == name):
             for key, value in state.items():
                 if _has_rows(value) and len(value) == len(old):
                     state[key] = value.index_select(0, sources)
@@ -55,16 +75,6 @@ def _resizings(comparison: Comparison) -> dict[tuple[int, int], Rows | None]:
         sizes: first if first and all(each and each.equals(first) for each in others) else None
         for sizes, (first, *others) in candidates.items()
     }
-
-
-def _optimizer_states(saved: Mapping[str, Any], name: str) -> list[dict[str, Any]]:
-    """What each optimizer has saved for that parameter."""
-    states = []
-    for layout, optimizer in zip(saved["optimizer_layout"], saved["optimizers"], strict=True):
-        for names, group in zip(layout["groups"], optimizer["param_groups"], strict=True):
-            if name in names:
-                states.append(optimizer["state"].get(group["params"][names.index(name)], {}))
-    return states
 
 
 def _has_rows(value: Any) -> bool:

@@ -20,7 +20,7 @@ from easyrec_stream.metrics.progressive import ProgressiveMetrics
 from easyrec_stream.run.changes import ChangedModelError, Comparison
 from easyrec_stream.run.session import Session, WriteWeights
 from easyrec_stream.torch.divergence import DivergenceCheck, diverged
-from easyrec_stream.torch.migration import resize_tables
+from easyrec_stream.torch.migration import optimized_parameters, resize_tables
 from easyrec_stream.torch.optimizers import NamedOptimizer, in_backward_optimizers
 from easyrec_stream.torch.sharding import is_a, parameters_outside
 
@@ -79,9 +79,8 @@ class TorchState:
         saved = load_archive(comparison.checkpoint)
         resized = resize_tables(saved, self._model.state_dict(), comparison)
         kept = self._carry_over(saved["model"], comparison.checkpoint)
-        layouts = list(zip(saved["optimizer_layout"], saved["optimizers"], strict=True))
         for optimizer, layout in zip(self._saved_optimizers(), self._layout(), strict=True):
-            if not _carry_optimizer(optimizer, layout, layouts, kept):
+            if not _carry_optimizer(optimizer, layout, saved, kept):
                 log.warning("The state of %s is reinitialized.", layout["class"])
         self._restore_in_backward(saved, kept - resized)
         for name in self._others.keys() - saved["others"].keys():
@@ -256,18 +255,13 @@ def _replicated(module: torch.nn.Module, prefix: str) -> dict[str, torch.Tensor]
 
 
 def _carry_optimizer(
-    optimizer: Any,
-    layout: Mapping[str, Any],
-    saved: Sequence[tuple[Mapping[str, Any], Mapping[str, Any]]],
-    kept: set[str],
+    optimizer: Any, layout: Mapping[str, Any], saved: Mapping[str, Any], kept: set[str]
 ) -> bool:
     """Takes the state of the `kept` parameters from optimizers of the same class."""
     states, settings = {}, {}
-    for old, state in saved:
-        if old["class"] == layout["class"] and "param_groups" in state:
-            for names, group in zip(old["groups"], state["param_groups"], strict=True):
-                for name, number in zip(names, group["params"], strict=True):
-                    states[name], settings[name] = state["state"].get(number), group
+    for each in optimized_parameters(saved):
+        if each.optimizer_class == layout["class"]:
+            states[each.name], settings[each.name] = each.state, each.group
     own = optimizer.state_dict()
     for names, group in zip(layout["groups"], own["param_groups"], strict=True):
         for name, number in zip(names, group["params"], strict=True):

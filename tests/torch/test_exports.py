@@ -244,6 +244,16 @@ def test_growing_a_hash_table_keeps_the_scores_and_the_optimizer(shop):
     assert old_average.any() and torch.equal(average, old_average.repeat(3, 1))
 
 
+def test_a_table_grows_from_a_checkpoint_whose_optimizer_has_no_groups(shop, monkeypatch, caplog):
+    """0.2.0 saved TorchRec's own state_dict, which is like that."""
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.optim.Adam, "state_dict", lambda self: {"state": {}})
+        small, _ = train(shop())
+    grown, _ = train(shop(buckets=3000), migrate=True)
+    assert torch.equal(grown.tables["user"].weight, small.tables["user"].weight.repeat(3, 1))
+    assert "The state of Adam is reinitialized" in caplog.text
+
+
 def test_a_table_that_is_no_multiple_starts_anew(shop):
     train(shop())
     grown, optimizer = train(shop(buckets=1500), migrate=True)
