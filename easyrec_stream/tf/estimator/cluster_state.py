@@ -49,7 +49,7 @@ class ChiefState(NamedTuple):
         return cls(generation, int(task_num), Phase(phase), interrupted == "True")
 
 
-class _SharedText:
+class SharedText:
     def __init__(self, name: str) -> None:
         name = f"easyrec_stream/{name}"
         self.handle = tf.raw_ops.VarHandleOp(dtype=tf.string, shape=[], shared_name=name)
@@ -73,8 +73,8 @@ class ClusterState:
 
     def __init__(self, device: str, task_index: int, task_num: int) -> None:
         with tf.device(device), tf.name_scope("positions"):
-            self._chief, self._base = _SharedText("head"), _SharedText("base")
-            self._entries = [_SharedText(f"place_{index}") for index in range(task_num)]
+            self._chief, self._base = SharedText("head"), SharedText("base")
+            self._entries = [SharedText(f"place_{index}") for index in range(task_num)]
         self._own = self._entries[task_index]
 
     def after_step(self, train_op: Any, offset: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -131,7 +131,7 @@ class ClusterState:
         return merge_offsets([sess.run(self._base.value), *offsets])
 
 
-def _read(sess: Any, generation: str, entries: list[_SharedText]) -> list[tuple[Status, str]]:
+def _read(sess: Any, generation: str, entries: list[SharedText]) -> list[tuple[Status, str]]:
     texts = sess.run([entry.value for entry in entries])
     return [
         (Status(parts[1]), parts[2]) if parts[0] == generation else (Status.ABSENT, "")

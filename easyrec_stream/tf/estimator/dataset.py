@@ -100,6 +100,12 @@ class SessionDataset(BatchSupply):
         self._closer = closer
         return [closer]
 
+    def abort_session(self, why: str) -> None:
+        """Fails the step that calls it. TensorFlow then makes a new session, and goes on."""
+        error = tf.errors.AbortedError(None, None, why)
+        self._coordinator.request_stop((type(error), error, None))
+        raise error
+
     def _close_at_end(self, prefetcher: Prefetcher | None, coordinator: Any) -> None:
         # TensorFlow never stops a session whose hook raised as it was created.
         while not (self._closed or coordinator.wait_for_stop(_POLL_SECS)):

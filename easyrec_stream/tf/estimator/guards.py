@@ -23,6 +23,7 @@ from easyrec_stream.run.loopback import keep_on_loopback
 from easyrec_stream.tf.estimator.dataset import SessionDataset
 from easyrec_stream.tf.estimator.export_check import VERDICT_FILE, judge_export
 from easyrec_stream.tf.estimator.finite import FiniteCheck
+from easyrec_stream.tf.estimator.offset_variable import Generation
 from easyrec_stream.tf.weights import diverged
 
 log = logging.getLogger(__name__)
@@ -71,6 +72,7 @@ def install_guards() -> None:
     from tensorflow_estimator.python.estimator import estimator, training
 
     wrap_method(tf.compat.v1.train.Scaffold, "finalize", _finalize_graph)
+    wrap_method(tf.compat.v1.train.SessionManager, "prepare_session", _load_weights)
     wrap_method(tf.compat.v1.train.Saver, "save", _save)
     wrap_method(estimator.Estimator, "_export_all_saved_models", _export)
     wrap_method(training._TrainingExecutor, "run", _train_and_evaluate)
@@ -84,11 +86,18 @@ def _start_server(original: Any, server: Any, *arguments: Any, **options: Any) -
 
 def _finalize_graph(original: Any, scaffold: Any) -> Any:
     graph = tf.compat.v1.get_default_graph()
-    if not graph.finalized and any(
-        each.inputs.mode == "train" for each in SessionDataset.in_graph()
-    ):
+    training = [each for each in SessionDataset.in_graph() if each.inputs.mode == "train"]
+    if training and not graph.finalized:
         graph.finite_check = FiniteCheck()
+        graph.generation = Generation.for_dataset(training[0])
     return original(scaffold)
+
+
+def _load_weights(original: Any, manager: Any, master: str, *arguments: Any, **options: Any) -> Any:
+    if generation := getattr(manager._graph, "generation", None):
+        with tf.compat.v1.Session(master, manager._graph, options.get("config")) as sess:
+            generation.end(sess)
+    return original(manager, master, *arguments, **options)
 
 
 def _save(original: Any, saver: Any, sess: Any, *arguments: Any, **options: Any) -> Any:

@@ -8,6 +8,8 @@ The chief therefore fills the entries first.
 
 import logging
 import threading
+import time
+import uuid
 from typing import Any
 
 import tensorflow as tf
@@ -21,11 +23,61 @@ from easyrec_stream.storage.remote import require_local
 from easyrec_stream.storage.retry import Retrier
 from easyrec_stream.stream.assignment import owner
 from easyrec_stream.stream.reader import SourceSettings
+from easyrec_stream.tf.estimator.cluster_state import SharedText
 from easyrec_stream.tf.estimator.dataset import SessionDataset
 from easyrec_stream.tf.estimator.input_factory import InputFactory
 from easyrec_stream.tf.estimator.starts import start_at
 
 log = logging.getLogger(__name__)
+
+_POLL_SECS = 0.25
+_REWOUND = "The chief has loaded the weights again, so this worker goes back to their position."
+
+
+class Generation:
+    """Takes the workers back with the weights, when a chief loads those onto parameter servers.
+
+    The chief ends the generation before it loads them, and begins another once it has filled the
+    entries. A worker can write its entry only in the generation that it has joined.
+    """
+
+    def __init__(self, dataset: SessionDataset, variable: Any) -> None:
+        with tf.device(variable.device):
+            self._current = SharedText("generation")
+            self._joined = SharedText(f"generation_of_{dataset.inputs.task_index}")
+            if dataset.inputs.task_index > 0:
+                for op in variable.op.outputs[0].consumers():
+                    if op.type.endswith("StridedSliceAssign"):
+                        op._update_input(len(op.inputs) - 1, self._checked(op.inputs[-1], dataset))
+
+    @classmethod
+    def for_dataset(cls, dataset: SessionDataset) -> "Generation | None":
+        """None unless the default graph has the offset variable on a parameter server."""
+        variable = _find_variable(tf.compat.v1.get_default_graph(), dataset.inputs.task_num)
+        if variable is None or tf.DeviceSpec.from_string(variable.device).job != "ps":
+            return None
+        return cls(dataset, variable)
+
+    def end(self, sess: Any) -> None:
+        self._current.write(sess, "")
+
+    def begin(self, sess: Any) -> None:
+        self._current.write(sess, uuid.uuid4().hex)
+
+    def join(self, sess: Any) -> None:
+        log.info("Waiting for the chief to set the workers' positions.")
+        while not (sess.run(self._current.exists) and (name := sess.run(self._current.value))):
+            time.sleep(_POLL_SECS)
+        self._joined.write(sess, name.decode())
+
+    def _checked(self, offset: tf.Tensor, dataset: SessionDataset) -> tf.Tensor:
+        # The server checks once the offset has arrived, since a step may wait long for its batch.
+        with tf.control_dependencies([offset]):
+            is_current = tf.equal(self._current.read(), self._joined.read())
+        stale, current = tf.raw_ops.Switch(data=offset, pred=is_current)
+        with tf.device(None), tf.device(offset.device):
+            abort = tf.numpy_function(lambda _: dataset.abort_session(_REWOUND), [stale], tf.string)
+        return tf.raw_ops.Merge(inputs=[current, abort]).output
 
 
 def follow_offset_variable(dataset: SessionDataset, model_dir: str | None) -> None:
@@ -44,6 +96,12 @@ def follow_offset_variable(dataset: SessionDataset, model_dir: str | None) -> No
             )
             dataset.open(dataset.start())
             return
+        generation = getattr(sess.graph, "generation", None)
+        if generation and inputs.task_index > 0:
+            generation.join(sess)
+            # A worker that restarts alone finds its entry past the checkpoint, as the weights are.
+            dataset.open(merge_offsets(sess.run(variable)))
+            return
         # A later session follows the loss of a server, when the chief restores the newest weights.
         latest = Checkpoint.latest(model_dir) if recovering and model_dir else None
         start = start_at(latest.prefix, inputs, model_dir) if latest else dataset.start()
@@ -51,11 +109,10 @@ def follow_offset_variable(dataset: SessionDataset, model_dir: str | None) -> No
         if inputs.task_index == 0:
             _prepare_for_its_saves(model_dir, inputs.task_num)
             shares = _by_owner(inputs, inputs.pinned(start))
-            entries = zip(sess.run(variable), shares, strict=True)
-            values = [held or share for held, share in entries]
-            sess.run(variable.initializer, {variable.initializer.inputs[1]: values})
-        # A worker that restarts alone finds its entry ahead of the checkpoint, as the weights are.
+            sess.run(variable.initializer, {variable.initializer.inputs[1]: shares})
         held = list(sess.run(variable))
+        if generation:
+            generation.begin(sess)
         dataset.open(merge_offsets([start or "", *held]) if any(held) else start)
 
     dataset.on_session = on_session

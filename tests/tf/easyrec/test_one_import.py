@@ -2,6 +2,7 @@
 
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,13 @@ import easyrec_stream as es
 from easyrec_stream.checkpoints import Checkpoint
 from easyrec_stream.errors import ConfigError, PositionError, SourceError
 from easyrec_stream.estimator import with_positions
-from tests.support.counting import counting_config, create_topic, put_ids, read_counts
+from tests.support.counting import (
+    DEADLINE_SECS,
+    counting_config,
+    create_topic,
+    put_ids,
+    read_counts,
+)
 from tests.support.easyrec import (
     COUNTING_MODEL,
     DESCENT,
@@ -22,6 +29,7 @@ from tests.support.easyrec import (
 )
 from tests.support.easyrec_messages import get_input_fn
 from tests.support.memory import our_threads
+from tests.support.servers import addresses
 
 SIZE = 400
 BOUNDED = 'end_time: "now"'
@@ -104,6 +112,60 @@ def test_the_chief_keeps_the_shards_of_a_worker_that_has_had_no_batch(hub, tmp_p
     estimator, input_fn = job(hub, tmp_path)
     estimator.train(input_fn)
     assert read_counts(tmp_path).tolist() == [1] * SIZE
+
+
+def test_a_chief_that_restarts_alone_takes_the_worker_back_with_the_weights(
+    hub, tmp_path, monkeypatch
+):
+    create_topic(hub, 2)
+    put_ids(hub, range(SIZE))
+    cluster = addresses(chief=1, worker=1, ps=1)
+    paused, restarted, finished = threading.Event(), threading.Event(), threading.Event()
+
+    # The tasks are threads here, but EasyRec's roles and its wait at the exit are for a process.
+    utils, chief_thread = "easy_rec.python.utils.estimator_utils", threading.get_ident()
+    monkeypatch.setattr(f"{utils}.is_chief", lambda: threading.get_ident() == chief_thread)
+    monkeypatch.setattr(f"{utils}.ExitBarrierHook.end", lambda hook, session: None)
+
+    def task(name, index):
+        described = {"cluster": cluster, "task": {"type": name, "index": 0}}
+        monkeypatch.setenv("TF_CONFIG", json.dumps(described))
+        return job(hub, tmp_path, train="sync_replicas: false", task=(index, 2))
+
+    class Pause(tf.estimator.SessionRunHook):
+        steps = 0
+
+        def before_run(self, run_context):
+            self.steps += 1
+            if self.steps == 5:
+                paused.set()
+                assert restarted.wait(DEADLINE_SECS)
+
+        def end(self, session):
+            finished.set()
+
+    class LetTheWorkerFinish(tf.estimator.SessionRunHook):
+        def before_run(self, run_context):
+            restarted.set()
+            assert finished.wait(DEADLINE_SECS)
+
+    chief, input_fn = task("chief", 0)
+    for name in cluster:
+        tf.distribute.Server(cluster, name, 0)
+    with pytest.raises(ZeroDivisionError):
+        chief.train(input_fn, hooks=[Crash()])
+    with ThreadPoolExecutor() as pool:
+        worker, input_fn = task("worker", 1)
+        working = pool.submit(worker.train, input_fn, hooks=[Pause()])
+        assert paused.wait(DEADLINE_SECS)
+        chief, input_fn = task("chief", 0)
+        chief.train(input_fn, hooks=[LetTheWorkerFinish()])
+        working.result()
+    counts = read_counts(tmp_path)
+    assert counts.min() == 1
+    # The batch with which the worker found out may have been applied.
+    assert counts.sum() <= SIZE + 16
+    assert not our_threads()
 
 
 def test_latest_is_pinned_by_the_first_checkpoint(hub, tmp_path):
