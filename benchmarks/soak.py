@@ -86,7 +86,7 @@ CASES = {
     "long": Case(partial(topic, partial(narrow_rows, 16), NARROW), 5_000_000, 256, 1024),
     "shards": Case(partial(topic, partial(narrow_rows, 256), NARROW), 4_000_000, 64, 1024),
     "large": Case(partial(topic, large_records, ONE_TEXT), 1600, 64, 4),
-    "wide": Case(wide_topic, 10_000, 64, 64),
+    "wide": Case(wide_topic, 40_000, 64, 64),
     "dictionary": Case(repetitive_parquet, 20_000, 64, 32),
 }
 

@@ -190,7 +190,7 @@ class Checker:
             verdicts.add(failing, Verdict(True, check.reason, check.field))
         if self._weigher:
             table = self._weigher.weigh(table, inputs, shard, sequences, verdicts)
-        if table.num_columns >= _MANY_COLUMNS:
+        if len(self._schema.fields) >= _MANY_COLUMNS:
             release_free_pages()
         raw = chunk if number_ids or any(verdict.rejected for verdict in verdicts.given) else None
         rows = CheckedRows(table)
