@@ -30,6 +30,10 @@ def is_raw(key: str) -> bool:
     return not key.isprintable() or any(part in ("", ".", "..") for part in key.split("/"))
 
 
+def _metadata(path: str, size: str, modified: datetime, tag: str | None) -> dict[str, Any]:
+    return {"path": path, "size": int(size), "last_modified": modified, "e_tag": tag}
+
+
 class RawClient(NamedTuple):
     """Its methods give what obstore's of the same names do."""
 
@@ -46,12 +50,10 @@ class RawClient(NamedTuple):
             for each in page.iterfind("{*}CommonPrefixes/{*}Prefix"):
                 yield {"path": unquote_plus(each.text or "")}
             for each in page.iterfind("{*}Contents"):
-                path, size, modified = (
-                    each.findtext(f"{{*}}{name}", "") for name in ("Key", "Size", "LastModified")
-                )
+                names = "Key", "Size", "LastModified", "ETag"
+                path, size, modified, tag = (each.findtext(f"{{*}}{name}", "") for name in names)
                 if not (path := unquote_plus(path)).endswith("/"):
-                    time_changed = datetime.fromisoformat(modified)
-                    yield {"path": path, "size": int(size), "last_modified": time_changed}
+                    yield _metadata(path, size, datetime.fromisoformat(modified), tag)
             if not (token := page.findtext("{*}NextContinuationToken")):
                 return
             query["continuation-token"] = token
@@ -59,7 +61,7 @@ class RawClient(NamedTuple):
     def head(self, key: str) -> dict[str, Any]:
         headers = self._send("HEAD", key, {})[0]
         modified = parsedate_to_datetime(headers["Last-Modified"])
-        return {"path": key, "size": int(headers["Content-Length"]), "last_modified": modified}
+        return _metadata(key, headers["Content-Length"], modified, headers["ETag"])
 
     def get_range(self, key: str, *, start: int, length: int) -> bytes:
         return self._send("GET", key, {}, f"bytes={start}-{start + length - 1}")[1]
