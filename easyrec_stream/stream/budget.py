@@ -35,6 +35,8 @@ class Budget:
         self.decoders = min(os.cpu_count() or 1, max(int(buffer_size_mb // 128), 1), _MAX_DECODERS)
         #: How many shards this worker reads at once. It is set before the first `read`.
         self.shards = 1
+        #: The most threads that are worth having fetch. A reader that never waits may lower it.
+        self.fetch_threads = 32
         #: How many rows the shuffle window is meant to hold.
         self.shuffle_rows = 0
         #: A chunk of each shard is in memory at once, as `max_skew_secs` needs.

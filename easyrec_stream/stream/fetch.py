@@ -14,7 +14,6 @@ from easyrec_stream.stream.shard_fetch import FetchContext, ShardFetch
 from easyrec_stream.stream.starts import Planner, ShardPlan
 from easyrec_stream.stream.topics import TopicsPlanner
 
-MAX_THREADS = 32
 LIST_EVERY_SECS = 3.0
 #: A folder of very many files is listed less often, so that listing takes this share of a core.
 _LISTING_SHARE = 0.03
@@ -131,7 +130,8 @@ class Fetcher:
         self._add_threads()
 
     def _add_threads(self) -> None:
-        while self._fetching_threads < min(self._read_ahead.width(), MAX_THREADS):
+        wanted = min(self._read_ahead.width(), self._context.reader.budget.fetch_threads)
+        while self._fetching_threads < wanted:
             self._fetching_threads += 1
             self._spawn(self._fetch_loop, "fetch")
 

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import logging
+import os
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -99,6 +100,9 @@ class FileInput(Input):
 
     def list_shards_at_start(self, start: Offset) -> tuple[Sequence[Shard], Offset]:
         catalog = self._catalog_for(start)
+        if isinstance(self._paths, Paths):
+            # Reading a disk is mostly decoding, so more threads than cores only evict each other.
+            self.budget.fetch_threads = max(os.cpu_count() or 1, 2)
         return list(self.list_shards()), catalog.revised_start()
 
     def _catalog_for(self, start: Offset) -> Catalog:

@@ -35,7 +35,10 @@ EASYREC = f"""{INPUT}
       model_class: "SimpleMultiTask"
       feature_groups {{ group_name: "all" feature_names: "item" }}
       simple_multi_task {{
-        task_towers {{ tower_name: "ctr" label_name: "label" dnn {{ hidden_units: 4 }} }}
+        # The weights are unseeded, and a narrow tower can lose all its units on inverted labels.
+        task_towers {{
+          tower_name: "ctr" label_name: "label" dnn {{ hidden_units: 32 use_bn: false }}
+        }}
       }}
     }}
 """
