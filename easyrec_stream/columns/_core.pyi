@@ -59,8 +59,11 @@ def decode(
 def gather(batches: tuple[Any, ...], rows: Any, schema: Any, /) -> Any:
     """A record batch of these rows, which are int64 and counted through all the batches."""
 
-def line_offsets(text: bytes, /) -> tuple[Any, bool]:
-    """As int64, 0 and the place after each line feed; and whether it has a quote, CR or NUL."""
+def find_lines(text: bytes, separator: bytes, /) -> tuple[Any, Any, bool]:
+    """As int64, 0 and the place after each line feed; and as int32, each line's separators plus 1.
+
+    The last result says whether the text has a quote, a carriage return or a zero byte.
+    """
 
 def longest_value(page: bytes, /) -> int | None:
     """Of values that each follow their 32-bit length; None if the bytes are not such."""

@@ -220,7 +220,9 @@ def blocks_of_bytes(rng):
     core.longest_value(mutated(rng, page))
     text = mutated(rng, b"\n".join(words))
     ends = [place + 1 for place, byte in enumerate(text) if byte == ord("\n")]
-    offsets, is_unusual = core.line_offsets(text)
+    offsets, counts, is_unusual = core.find_lines(text, b"9")
+    wanted = [line.count(b"9") + 1 for line in text.split(b"\n")[:-1]]
+    assert np.frombuffer(counts, np.int32).tolist() == wanted
     assert np.frombuffer(offsets, np.int64).tolist() == [0, *ends]
     assert is_unusual == any(byte in text for byte in b'"\r\0')
 

@@ -40,13 +40,6 @@ static inline uint64_t find_in_64_bytes(const char *at, char byte, __m128i *leas
     }
     return found;
 }
-
-/* Without a processor's own instruction, the compiler would call a function for this. */
-static inline int count_bits(uint64_t bits) {
-    bits -= bits >> 1 & 0x5555555555555555;
-    bits = (bits & 0x3333333333333333) + (bits >> 2 & 0x3333333333333333);
-    return (int)(((bits + (bits >> 4)) & 0x0f0f0f0f0f0f0f0f) * ONE_IN_EACH_BYTE >> 56);
-}
 #endif
 
 /* The fast path, which cuts at every separator of one byte. It sets `*is_plain` if it happens to see

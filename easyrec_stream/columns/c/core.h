@@ -46,6 +46,13 @@ static inline uint64_t half_word(const char *at) {
     return value;
 }
 
+/* Without a processor's own instruction, the compiler would call a function for this. */
+static inline int count_bits(uint64_t bits) {
+    bits -= bits >> 1 & 0x5555555555555555;
+    bits = (bits & 0x3333333333333333) + (bits >> 2 & 0x3333333333333333);
+    return (int)(((bits + (bits >> 4)) & 0x0f0f0f0f0f0f0f0f) * ONE_IN_EACH_BYTE >> 56);
+}
+
 /* buffer.c: aligned memory that grows. All zeros is an empty buffer.
  *
  * Once memory runs out `failed` stays set and writes are dropped, so loops need not check. */
@@ -276,7 +283,7 @@ PyObject *core_decode(PyObject *module, PyObject *args);
 PyObject *core_gather(PyObject *module, PyObject *args);
 PyObject *core_slots(PyObject *module, PyObject *args);
 PyObject *core_lay_out(PyObject *module, PyObject *args);
-PyObject *core_line_offsets(PyObject *module, PyObject *args);
+PyObject *core_find_lines(PyObject *module, PyObject *args);
 PyObject *core_longest_value(PyObject *module, PyObject *args);
 PyObject *core_read_fields(PyObject *module, PyObject *args);
 PyObject *core_read_reply(PyObject *module, PyObject *args);

@@ -17,7 +17,7 @@ static PyMethodDef methods[] = {
     {"gather", core_gather, METH_VARARGS, NULL},
     {"slots", core_slots, METH_VARARGS, NULL},
     {"lay_out", core_lay_out, METH_VARARGS, NULL},
-    {"line_offsets", core_line_offsets, METH_VARARGS, NULL},
+    {"find_lines", core_find_lines, METH_VARARGS, NULL},
     {"longest_value", core_longest_value, METH_VARARGS, NULL},
     {"read_fields", core_read_fields, METH_VARARGS, NULL},
     {"read_reply", core_read_reply, METH_VARARGS, NULL},

@@ -118,6 +118,8 @@ class CSVInput(LineInput):
         nulls, width = declared_nulls(self.config.data_config), layout.dialect.width or 0
         cells = layout.dialect.format._replace(nulls=nulls, width=width)
         rows, lines = UnsplitRows(records.array(), cells, layout.places), records.lines
+        if records.is_regular and not layout.header:
+            return Chunk(rows, lines)
         unusual = _unusual_records(rows.records, layout, self.row_schema.labels)
         if none(unusual):
             return Chunk(rows, lines)

@@ -64,6 +64,8 @@ class Records:
     long_cells: Sequence[int] = ()
     #: The text is known to have no quote, carriage return or zero byte.
     is_plain: bool = False
+    #: Every record is known to have as many cells as the dialect's `width`.
+    is_regular: bool = False
 
     def array(self) -> pa.Array:
         return _array(self.text, self.offsets)
@@ -121,6 +123,7 @@ class Dialect:
         self.separator, self.quoting, self.spaced, self.width = separator, quoting, spaced, width
         self._numeric = numeric
         self.format = CellFormat(separator.encode(), quoting, spaced, lines=True)
+        self._counts_are_cells = len(self.format.separator) == 1 and not spaced
         sep = "".join(rf"\x{byte:02x}" for byte in separator.encode())
         gap = f"{sep} *" if spaced else sep
         guard, own = (f"(?!{sep})", "") if len(separator.encode()) > 1 else ("", sep)
@@ -158,7 +161,7 @@ class Dialect:
             text = rest + block
             if last and text and not text.endswith(b"\n"):
                 text += b"\n"
-            offsets, is_unusual = _line_offsets(text)
+            offsets, counts, is_unusual = self._lines(text)
             count = len(offsets) - 1
             broken = self._broken(text, offsets) if is_unusual else None
             starts, long_cells = np.ones(count + 1, bool), []
@@ -176,9 +179,9 @@ class Dialect:
             text, rest = text[: offsets[count]], text[offsets[count] :]
             limit.check(len(rest))
             if count and broken is None:
-                yield Records(
-                    text, offsets, np.arange(line, line + count), None, (), not is_unusual
-                )
+                lines, is_plain = np.arange(line, line + count), not is_unusual
+                is_regular = is_plain and self._counts_are_cells and every(counts == self.width)
+                yield Records(text, offsets, lines, None, (), is_plain, is_regular)
             elif count and broken is not None:
                 kept = np.flatnonzero(starts[: count + 1])
                 yield Records(text, offsets[kept], line + kept[:-1], broken[kept[:-1]], long_cells)
@@ -220,7 +223,7 @@ class Dialect:
         `text` starts with a line, at least SPAN_BYTES before `earliest` unless it starts the file.
         Every possible multi-line record is avoided, so the text further back cannot matter.
         """
-        offsets, is_unusual = _line_offsets(text)
+        offsets, _, is_unusual = self._lines(text)
         safe = offsets >= earliest
         if is_unusual and (broken := self._broken(text, offsets)) is not None:
             for first, after in self._spans(text, offsets, broken):
@@ -249,6 +252,11 @@ class Dialect:
             records.lines[filled],
             faults,
         )
+
+    def _lines(self, text: bytes) -> tuple[Int64s, np.ndarray, bool]:
+        """Where the lines start, their numbers of cells, and whether the text is not plain."""
+        offsets, counts, is_unusual = core.find_lines(text, self.format.separator[:1])
+        return np.frombuffer(offsets, np.int64), np.frombuffer(counts, np.int32), is_unusual
 
     def _values(self, record: bytes) -> list[bytes]:
         cells = self._cells.findall(record)
@@ -304,11 +312,6 @@ def _marking_last(blocks: Iterable[bytes]) -> Iterator[tuple[bytes, bool | None]
         yield b"", None  # The whole lines before the damage are valid; the last, cut one is not.
         raise
     yield b"", True
-
-
-def _line_offsets(text: bytes) -> tuple[Int64s, bool]:
-    offsets, is_unusual = core.line_offsets(text)
-    return np.frombuffer(offsets, np.int64), is_unusual
 
 
 def _array(text: bytes, offsets: Int64s) -> pa.Array:
