@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 
-from easyrec_stream.columns.arrays import Int64s
+from easyrec_stream.columns.arrays import Int64s, concatenated
 from easyrec_stream.config.fields import features_by_name
 from easyrec_stream.features.encoding import EncodedBatch, EncodedIds, Encoding
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
@@ -145,8 +145,9 @@ class Batch:
         # With a sampler, the items' features have more rows.
         is_even = all(each.shape == offsets[0].shape for each in offsets)
         if arrays and is_even:
-            edges = _joined(offsets).reshape(len(keys), -1)
-            lengths, joined = _copied(edges[:, 1:] - edges[:, :-1]), _copied(_joined(values))
+            edges = concatenated(offsets, np.int64).reshape(len(keys), -1)
+            lengths = _copied(edges[:, 1:] - edges[:, :-1])
+            joined = _copied(concatenated(values, np.int64))
         else:
             parts = [torch.stack(offsets)] if is_even else map(torch.as_tensor, offsets)
             lengths = torch.cat([each.diff().flatten() for each in parts])
@@ -200,11 +201,6 @@ def _declare_pipelineable() -> None:
     """TorchRec's pipelines check a batch's class. TorchRec is optional, so it is not imported."""
     if pipelineable := getattr(sys.modules.get("torchrec.streamable"), "Pipelineable", None):
         pipelineable.register(Batch)
-
-
-def _joined(arrays: Sequence[Any]) -> Int64s:
-    """`np.concatenate` would give up the GIL and wait for it again for each array."""
-    return np.frombuffer(bytearray().join(arrays), np.int64)
 
 
 def _copied(array: Int64s) -> torch.Tensor:
