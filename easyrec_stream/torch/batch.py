@@ -184,17 +184,11 @@ class Batch:
         return moved
 
 
-def prefetch_batches(
-    session: Session, config: EasyRecConfig, fields: Sequence[str] = ()
-) -> Prefetcher:
-    """Starts to read the session's input as `Batch`es, which its decoding threads encode.
-
-    `fields` are those that the session's observers read in every batch.
-    """
+def prefetch_batches(session: Session, config: EasyRecConfig) -> Prefetcher:
+    """Starts to read the session's input as `Batch`es, which its decoding threads encode."""
     require_valid_features(config)
     encoding = Encoding(config)
-    session.source.encode_ahead(encoding, fields)
-    return session.prefetch(lambda batch: [Batch(EncodedBatch(encoding, batch))])
+    return session.prefetch(lambda batch: [Batch(EncodedBatch(encoding, batch))], encoding)
 
 
 def _declare_pipelineable() -> None:

@@ -8,7 +8,6 @@ from typing import Any, Self
 import torch
 
 from easyrec_stream.errors import ConfigError, TrainingError
-from easyrec_stream.features.kinds import number_inputs
 from easyrec_stream.inputs.base import Input
 from easyrec_stream.metrics.progressive import ProgressiveMetrics
 from easyrec_stream.monitor.observer import add_monitor
@@ -114,7 +113,7 @@ class Training:
             session.all_gather = ranks.all_gather
             add_monitor(session)
             session.locate()
-            prefetch_batches(session, config, list(number_inputs(config)))
+            prefetch_batches(session, config)
             self._state = self._make_state()
             session.restore(self._state)
             session.observers += torch_observers(config, unwrapped(self._model), self._optimizers)
