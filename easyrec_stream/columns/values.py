@@ -46,14 +46,12 @@ def list_depth(kind: pa.DataType, separators: list[str]) -> int | None:
     return None if pa.types.is_nested(kind) or depth > len(separators) else depth
 
 
-def is_text_dictionary(column: pa.Array) -> bool:
+def is_text_dictionary(kind: pa.DataType) -> bool:
     """Whether it is a dictionary that the core reads without its being decoded first."""
-    kind = column.type
     return (
         pa.types.is_dictionary(kind)
         and kind.index_type == pa.int32()
         and kind.value_type in (pa.string(), pa.binary())
-        and not column.dictionary.null_count
     )
 
 

@@ -220,8 +220,6 @@ class Decoder:
 
     def _prepare(self, field: Field, column: pa.Array) -> tuple[pa.Array, Misread]:
         """Converts a column for the core, and returns the rows to reject with their reasons."""
-        if is_text_dictionary(column):
-            return column, []
         if pa.types.is_dictionary(column.type):
             column = column.dictionary_decode()
         try:
@@ -253,7 +251,7 @@ def _check_cells(typed: Typed, fields: list[Field], name: str | None, verdicts: 
 
 def _needs_preparing(kind: pa.DataType, field: Field) -> bool:
     may_have_lost_digits = pa.types.is_floating(kind) and pa.types.is_integer(field.type)
-    return may_have_lost_digits or not is_readable(kind, field.type)
+    return may_have_lost_digits or not (is_readable(kind, field.type) or is_text_dictionary(kind))
 
 
 def _batch(columns: list[pa.Array]) -> pa.RecordBatch:

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from easyrec_stream.columns.arrays import gather, one_batch
 from easyrec_stream.columns.compiled import core
 from easyrec_stream.columns.delimited import NOT_UTF8, CellFormat, Quoting
-from easyrec_stream.columns.typed import TYPES, Converter, IdFormat, Output
+from easyrec_stream.columns.typed import TYPES, Converter, IdFormat, NullMarks, Output
 from easyrec_stream.errors import BadRecordError
 from easyrec_stream.features.checks import ValueChecks
 from easyrec_stream.features.encoding import Encoding
@@ -331,8 +331,15 @@ def short_numbers(rng):
 
 
 def dictionaries(rng):
-    words = tight(rng, [row_of(rng, []) for _ in range(rng.randint(1, 5))], pa.binary())
-    picks = rng.choices([None, -1, len(words), *range(len(words))], k=row_count(rng))
+    """Half of the cases have only plain ids, apart from at most one flaw."""
+    if is_plain := rng.random() < 0.5:
+        entries = [bytes(rng.choices(b"/09az", k=rng.randint(3, 16))) for _ in range(4)]
+        entries += rng.choice([[], [], [None], [b""], [b"\\N"], [b" abc"], [b"4.0"], [b"ab\xff"]])
+    else:
+        entries = [rng.choice([None, *[row_of(rng, [])] * 5]) for _ in range(rng.randint(1, 5))]
+    words, others = tight(rng, entries, pa.binary()), [None, -1, len(entries)]
+    others = rng.choice([[], [], [rng.choice(others)]]) if is_plain else others
+    picks = rng.choices([*others, *range(len(words))], k=row_count(rng))
     column = pa.DictionaryArray.from_arrays(tight(rng, picks, pa.int32()), words, safe=False)
     cells = dict(enumerate(words.to_pylist())) | {None: None}
     kinds = pa.string(), pa.int64(), pa.float32()
@@ -341,13 +348,22 @@ def dictionaries(rng):
         wanted = [reference.value(cells.get(pick, b"\xff"), kind) for pick in picks]
         assert_same(outcomes(typed, place), wanted)
 
-    # Hashing each entry once gives the rows that the same text gives as a plain column.
-    plain = pa.array([cells.get(pick, b"\xff") for pick in picks], pa.binary())
-    convert = Converter([Output("", pa.string(), 0, False, rng.choice(["", "default"]))])
+    # Checking and hashing each entry once, or a column as a whole, equals doing so for each row.
+    plain = tight(rng, [cells.get(pick, b"\xff") for pick in picks], pa.binary())
+    default, ids = rng.choice(["", "default"]), IdFormat(b"", checks_spaces=True)
+    kept = Output("", pa.string(), 0, False, default, NullMarks.HIVE, ids=ids)
     parts = tuple(Part(PartKind.ID, ((0, b""),), size=size) for size in (97, 2**63 - 1))
+    parts += (Part(PartKind.TAGS, ((0, b"0"),), size=97),)
     skip = rng.randint(0, min(len(picks), 3))
-    found, expected = (convert(each[skip:], parts).encoded[1] for each in (column, plain))
-    assert bytes(found) == bytes(expected)
+
+    def result(output, rows):
+        typed = Converter([output])(rows[skip:], parts)
+        notes = [each[0].tolist() if each else None for each in (typed.missing, typed.forms)]
+        return bytes(typed.encoded[1]), typed.text_bytes, typed.small_numbers, notes
+
+    unkept = kept._replace(is_kept=False)
+    for output, rows in (kept, column), (unkept, column), (unkept, plain):
+        assert result(output, rows) == result(kept, plain)
 
 
 def one_pass(rng):

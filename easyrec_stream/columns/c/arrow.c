@@ -23,11 +23,12 @@ static bool open_column(Column *column, struct ArrowSchema *schema, struct Arrow
     const char *format = schema->format;
     if (schema->dictionary && takes_dictionaries && !strcmp(format, "i")) {
         if (!open_column(column, schema->dictionary, array->dictionary, false)) return false;
-        if (!is_text(column->type) || column->valid) {
-            PyErr_SetString(PyExc_TypeError, "The core reads only dictionaries of text without nulls.");
+        if (!is_text(column->type)) {
+            PyErr_SetString(PyExc_TypeError, "The core reads only dictionaries of text.");
             return false;
         }
         column->values = (const int32_t *)column->values + column->first;
+        column->valid_entries = column->valid, column->first_entry = column->first;
         column->indices = array->buffers[1];
         column->entries = array->dictionary->length;
     } else if (strlen(format) != 1 || !strchr("uzilfgb", format[0]) || schema->dictionary) {

@@ -128,6 +128,9 @@ typedef struct {
     /* If set, the text is a dictionary of `entries` values, and each row has an index into it. */
     const int32_t *indices;
     int64_t entries;
+    /* As `valid` and `first`, for those values. */
+    const uint8_t *valid_entries;
+    int64_t first_entry;
 } Column;
 
 typedef struct {
@@ -146,9 +149,11 @@ static inline bool bit_at(const void *bits, int64_t place) {
     return ((const uint8_t *)bits)[place >> 3] >> (place & 7) & 1;
 }
 
+/* For a dictionary, the row's index must be known to lie within it. */
 static inline Text text_at(const Column *column, int64_t row) {
     if (column->texts) return column->texts[row];
-    const int32_t *start = (const int32_t *)column->values + column->first + row;
+    row += column->first;
+    const int32_t *start = (const int32_t *)column->values + (column->indices ? column->indices[row] : row);
     return (Text){column->bytes + start[0], start[1] - start[0]};
 }
 

@@ -48,19 +48,24 @@ static bool decode_block(Decoding *work, int64_t first, int count) {
     if (work->cells && !split_block(work, first, count)) return false;
     for (Py_ssize_t i = 0; i < work->field_count; i++) {
         Field *field = &work->fields[i];
-        if (work->block) work->block[i].first = first;
-        if (field->column && !is_text(field->column->type)) continue;
+        if (field->is_done) continue;
         convert_block(field, first, count, field->column ? NULL : work->cells + field->cell * CELL_STRIDE);
         if (field->failed) return false;
     }
-    return !work->block || encode_block(&work->encoder, first, count);
+    if (!work->block) return true;
+    if (!encode_block(&work->encoder, first, count)) return false;
+    for (Py_ssize_t i = 0; i < work->field_count; i++)
+        if (!work->block[i].texts) work->block[i].first += count;
+    return true;
 }
 
 static void prepare_field(Decoding *work, Field *field) {
     const Column *column = field->column ? field->column : work->table.columns;
     Column entries = {.values = column->values, .bytes = column->bytes};
-    if (!is_text(column->type)) convert_numbers(field, field->rows);
+    if ((field->is_done = !is_text(column->type))) convert_numbers(field, field->rows);
     else field->source = column->indices ? all_text(&entries, column->entries) : all_text(column, field->rows);
+    if (field->column && !field->out && (field->is_done = pass_if_plain(field)) && work->block)
+        work->block[field - work->fields] = *column;
     /* In a file, an invalid cell counts against its own field, and one that is not read is harmless. */
     if (field->column || work->format.width) field->checks_utf8 = field->type == STRING;
     else work->may_be_invalid |= field->type != BINARY;

@@ -34,7 +34,7 @@ static bool copy_entry_ids(const Part *part, Buffer *ids, int count, char *slot,
     const int64_t *known = (const int64_t *)ids->data;
     size_t id_bytes = part->slot.id_bytes;
     for (int row = 0; row < count; row++, slot += stride) {
-        int32_t index = column.indices[row];
+        int32_t index = column.indices[column.first + row];
         put_id(slot, id_bytes, index >= 0 ? known[index] : hashed_id(part, column.texts[row]));
     }
     return true;

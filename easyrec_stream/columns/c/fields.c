@@ -48,10 +48,39 @@ static Text checked_text(Field *field, int64_t row, Text text) {
     return text;
 }
 
+/* Plain text may still be a word for NULL, or a list in brackets. */
+static inline bool takes_plain_text(const Field *field) {
+    return field->null_marks != ALL_MARKS && !field->ids.separators.size;
+}
+
+bool pass_if_plain(Field *field) {
+    const Column column = *field->column;
+    int64_t rows = field->rows, values = column.indices ? column.entries : rows;
+    if (!takes_plain_text(field) || column.valid || column.valid_entries || values > rows) return false;
+    const int32_t *starts = (const int32_t *)column.values + (column.indices ? 0 : column.first);
+    /* These loops test what `is_plain` does. Without an early exit, they are vectorised. */
+    int unusual = 0;
+    for (int64_t i = 0; i < values; i++) unusual |= (uint32_t)(starts[i + 1] - starts[i]) - 3 > 13;
+    if (unusual) return false;
+    Text source = field->source;
+    uint8_t has_other_bytes = 0;
+    for (Py_ssize_t i = 0; i < source.size; i++) has_other_bytes |= (int8_t)source.at[i] < '/';
+    if (has_other_bytes) return false;
+    size_t bytes = source.size;
+    if (column.indices) {
+        const int32_t *indices = column.indices + column.first;
+        for (int64_t i = 0; i < rows; i++) unusual |= (uint32_t)indices[i] >= (uint32_t)values;
+        if (unusual) return false;
+        bytes = 0;
+        for (int64_t i = 0; i < rows; i++) bytes += starts[indices[i] + 1] - starts[indices[i]];
+    }
+    field->text_bytes = bytes;
+    return true;
+}
+
 static void put_texts(Field *field, int64_t row, const Text *given, int count) {
     Text *texts = field->texts, source = field->source;
-    /* Plain text may still be a word for NULL, or a list in brackets. */
-    bool takes_plain = source.size >= 16 && field->null_marks != ALL_MARKS && !field->ids.separators.size;
+    bool takes_plain = source.size >= 16 && takes_plain_text(field);
     size_t bytes = 0;
     for (int i = 0; i < count; i++) {
         Text text = given[i];
@@ -168,6 +197,8 @@ static void read_texts(Field *field, int64_t first, int count) {
         bool is_inside = index >= 0 && index < column.entries;
         field->indices[i] = is_inside ? index : -1;
         texts[i] = is_inside ? text_at(&entries, index) : (Text){"\xff", 1};
+        if (column.valid_entries && is_inside && !bit_at(column.valid_entries, column.first_entry + index))
+            texts[i] = (Text){0};
     }
     for (int i = 0; column.valid && i < count; i++)
         if (is_null(&column, first + i)) texts[i] = (Text){0};

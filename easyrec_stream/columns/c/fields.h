@@ -31,11 +31,15 @@ typedef struct {
     size_t text_bytes;
     /* With a dictionary, the entry that each of those texts is, or -1 if it is a default. */
     int32_t indices[BLOCK_ROWS];
+    /* Its column has been converted or checked as a whole, and so needs no work for each block. */
+    bool is_done;
     bool failed;
 } Field;
 
 /* For a field whose column holds numbers: converts all its rows. */
 void convert_numbers(Field *field, int64_t rows);
+/* For a text column that is not kept: true if all its values can be used just as they are. */
+bool pass_if_plain(Field *field);
 /* For any other field: converts `count` rows from `first` on. `cells` is for a field without a column. */
 void convert_block(Field *field, int64_t first, int count, const Text *cells);
 /* The largest magnitude in a column of numbers. NaN counts as infinite. */

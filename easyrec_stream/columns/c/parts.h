@@ -61,7 +61,8 @@ typedef struct {
 /* `hash % size` without a division, which on some processors takes longer than the hash. */
 static inline int64_t bucket_of(const Part *part, uint64_t hash) {
     uint64_t size = part->size, rest = hash - size * (uint64_t)((__uint128_t)hash * part->reciprocal >> 64);
-    return (int64_t)(rest < size ? rest : rest - size);
+    /* The quotient is often one too low, at random, so a branch here would be mispredicted. */
+    return (int64_t)(rest - (size & -(uint64_t)(rest >= size)));
 }
 
 /* parts.c. The parts end with one whose slot starts where all others end. They are one
@@ -94,7 +95,7 @@ typedef struct {
 } RowEncoder;
 
 /* The caller points `columns` at each block in turn, so that the block's first row is their row 0.
- * A column with `texts` may also have a dictionary, and `indices` for the block: -1 for other text. */
+ * A column may be a dictionary. If it also has `texts`, an index of -1 stands for other text. */
 bool encoder_open(RowEncoder *encoder, PyObject *parts, const Column *columns, Py_ssize_t width, int64_t rows);
 /* Needs no GIL. False if memory runs out. */
 bool encode_block(RowEncoder *encoder, int64_t first, int count);

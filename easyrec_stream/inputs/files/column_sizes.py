@@ -14,7 +14,6 @@ from easyrec_stream.inputs.files.paths import open_file
 #: While Arrow reads a column in steps, it holds about three copies of a dictionary and a page,
 #: which writers keep to 1 MB each.
 _COPIES, _PAGES_BYTES = 3, 2 << 20
-MOST_HELD_BYTES = _COPIES * _PAGES_BYTES
 #: The most bits that a value takes in a column that has a small dictionary and no plain pages.
 _INDEX_BITS = 16
 _TEXT_TYPES = (pa.string(), pa.binary(), pa.large_string(), pa.large_binary())

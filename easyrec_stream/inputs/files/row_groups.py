@@ -11,12 +11,7 @@ import pyarrow.parquet as pq
 
 from easyrec_stream.columns.arrays import COLUMN_BYTES
 from easyrec_stream.inputs.files import content
-from easyrec_stream.inputs.files.column_sizes import (
-    MOST_HELD_BYTES,
-    ColumnSize,
-    DictionaryPage,
-    column_sizes,
-)
+from easyrec_stream.inputs.files.column_sizes import ColumnSize, DictionaryPage, column_sizes
 from easyrec_stream.inputs.files.paths import open_file
 from easyrec_stream.inputs.files.spill import Batches, decoded_ahead
 
@@ -26,6 +21,8 @@ STEP_BYTES = 2 * content.BLOCK_BYTES
 _UNKNOWN_SIZE_ROWS = 32
 #: A long row group spills this many rows first, so that reading only a few rows is quick.
 _FIRST_SPILL_ROWS = 1 << 15
+#: About the size of a core's own cache.
+_CACHE_BYTES = 1 << 20
 
 
 class GroupPlan(NamedTuple):
@@ -182,29 +179,27 @@ def plan_group(
         return size.decoded + COLUMN_BYTES * math.ceil(rows / step) if size.is_known else math.inf
 
     room = room_for(total / rows) if room_for else math.inf
-    if sum(size.held for size in sizes) <= min(sum(map(whole, sizes)), room):
-        leaves = [leaf for size in sizes for leaf in size.leaves]
-        return GroupPlan(step, leaves, [], 0, False, dictionaries)
-    open_columns, others = [], []
+    staying, others = set[int](), []
     # The columns that save the most memory by staying open come first.
     for size in sorted(sizes, key=lambda size: size.held / whole(size)):
         if size.held <= min(whole(size), room):
-            open_columns += size.leaves
+            staying.update(size.leaves)
             room -= size.held
         else:
             others.append(size)
+    open_columns = [leaf for size in sizes for leaf in size.leaves if leaf in staying]
     may_spill = sum(map(whole, others)) > room
     return GroupPlan(step, open_columns, _in_sets(others), room, may_spill, dictionaries)
 
 
 def _in_sets(sizes: list[ColumnSize]) -> list[list[int]]:
-    """Small columns are decoded together, within the memory that a large one takes."""
+    """Small columns are decoded together. A large one is alone, so its dictionary stays cached."""
     sets: list[list[int]] = []
     room = -1
     for size in sizes:
         if size.held > room:
             sets.append([])
-            room = MOST_HELD_BYTES
+            room = _CACHE_BYTES
         sets[-1] += size.leaves
         room -= size.held
     return sets
