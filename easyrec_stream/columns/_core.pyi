@@ -102,20 +102,26 @@ def find_keys(keys: Any, links: Any, wanted: Any, rows: Any, /) -> None:
 def link_rows(keys: Any, links: Any, /) -> None:
     """Fills `links` with the chains of all the keys."""
 
-def remove_rows(id_map: tuple[Any, ...], rows: Any, /) -> None:
-    """Frees these rows of a map, which is what `KeyRows.for_core` gives."""
+def open_map(arrays: tuple[Any, ...], fills: tuple[tuple[Any, Any], ...], /) -> object:
+    """A map for the next two calls, which holds its arguments. `RowArrays.for_core` has those."""
+
+def remove_rows(id_map: object, rows: Any, /) -> None:
+    """Frees these rows of a map."""
 
 def observe_keys(
-    admitted: tuple[Any, ...],
-    counted: tuple[Any, ...],
+    admitted: object,
+    counted: object | None,
     filter_freq: int,
     step: int,
-    mode: int,
+    expired_step: int,
+    adds_some: bool,
     keys: Any,
     rows: Any,
     /,
-) -> tuple[int, int]:
+) -> tuple[int, int, int, bool]:
     """Notes that the step has seen the keys, admits or counts new ones, and fills in their `rows`.
 
-    Returns how many keys needed a new row in each map, whether or not `mode` gave them one.
+    First, the keys that have not been seen after `expired_step` are removed, unless it is negative.
+    Returns how many admitted keys that were, how many keys needed a new row in each map, and
+    whether all of those fit. If not, none is given a row, or with `adds_some`, those that fit are.
     """

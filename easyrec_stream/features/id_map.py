@@ -26,8 +26,6 @@ _CHECKS_PER_LIFETIME = 8
 _SCANNED_PER_STEP = 1024
 #: Sightings are counted for `max_capacity` ids, and for at least this many.
 _MIN_COUNTED = 1 << 16
-#: What `core.observe_keys` does about the keys that have no row.
-_NOTHING, _ADD_IF_ALL_FIT, _ADD_THOSE_THAT_FIT = range(3)
 
 
 class ArraySpec(NamedTuple):
@@ -59,12 +57,13 @@ class RowArrays(Protocol):
     def grow(self, height: int) -> None:
         """Adds unused rows to every array."""
 
-    def for_core(self) -> tuple[Any, ...]:
-        """The marks, the fills, and then the map's arrays in the order of `ARRAYS`.
+    def for_core(self, usage: Any) -> object:
+        """The result of `core.open_map`, which may be kept until `grow`.
 
-        The marks have a byte for each row, which is set to 0xFF when the row changes. Each fill is
-        a pair of another array and its initial rows, whose number is a power of two. A row that
-        gets a new key is set to the initial row `key % that number`.
+        Its arrays are `usage`, the marks, and then the map's own in the order of `ARRAYS`. The
+        marks have a byte for each row, which is set to 0xFF when the row changes. Each fill is a
+        pair of another array and its initial rows, whose number is a power of two. A row that gets
+        a new key is set to the initial row `key % that number`.
         """
 
 
@@ -85,8 +84,8 @@ class KeyRows:
     def __len__(self) -> int:
         return min(self.height, self._capacity) - self._usage[0]
 
-    def for_core(self) -> tuple[Any, ...]:
-        return self._usage, *self.arrays.for_core()
+    def for_core(self) -> object:
+        return self.arrays.for_core(self._usage)
 
     def find(self, keys: Int64s) -> Int64s:
         """The row of each key, or -1."""
@@ -104,10 +103,6 @@ class KeyRows:
         core.remove_rows(self.for_core(), rows)
         return len(rows)
 
-    def unused_since(self, step: int) -> Int64s:
-        """The rows whose keys have not been seen after this step."""
-        return np.flatnonzero((self.arrays["last_steps"] <= step) & (self.arrays["keys"] >= 0))
-
     def make_room(self, count: int, step: int) -> int:
         """Grows for `count` new keys, as far as it may. Returns how many keys it has evicted."""
         evicted = self._evict_stalest(len(self) + count - self._capacity, step)
@@ -123,7 +118,7 @@ class KeyRows:
         """It evicts no key that this step uses."""
         if excess <= 0:
             return 0
-        rows = self.unused_since(step - 1)
+        rows = np.flatnonzero((self.arrays["last_steps"] < step) & (self.arrays["keys"] >= 0))
         wanted = max(excess, int(self._capacity * _EVICTED_SHARE))
         if wanted < len(rows):
             last_steps = self.arrays["last_steps"][:, 0][rows]
@@ -164,26 +159,22 @@ class Admission:
             arrays = counted.arrays
             counted.remove(np.flatnonzero((arrays["sightings"] == 0) & (arrays["keys"] >= 0)))
         is_due = 0 < self._lifetime <= step and step % self._check_steps == 0
-        # Most steps take this one call. A map without room may be above a lowered capacity.
-        room, room_to_count = admitted.room, counted.room
-        mode = _NOTHING if is_due or not room else _ADD_IF_ALL_FIT
-        new, to_count = self._call(keys, step, rows, mode)
-        if mode == _ADD_IF_ALL_FIT and new <= room and to_count <= room_to_count:
-            return Observed(rows, (new, 0, 0))
-        # That call has only noted which keys this step uses, so that none of them is evicted.
-        expired = 0
-        if is_due:
-            expired = admitted.remove(admitted.unused_since(step - self._lifetime))
-            counted.remove(counted.unused_since(step - self._lifetime))
+        expired_step = step - self._lifetime if is_due else -1
+        expired, new, to_count, all_fit = self._call(step, expired_step, False, keys, rows)
+        if all_fit:
+            return Observed(rows, (new, expired, 0))
+        # That call has noted which keys this step uses, so that none of them is evicted.
         counted.make_room(to_count, step)
         displaced = admitted.make_room(new, step)
         added = min(new, admitted.room)
-        if new or self._enough > 1:
-            self._call(keys, step, rows, _ADD_THOSE_THAT_FIT)
+        self._call(step, -1, True, keys, rows)
         return Observed(rows, (added, expired, displaced))
 
-    def _call(self, keys: Int64s, step: int, rows: Int64s, mode: int) -> tuple[int, int]:
-        counted = self.counted.for_core() if self._enough > 1 else ()
+    def _call(
+        self, step: int, expired_step: int, adds_some: bool, keys: Int64s, rows: Int64s
+    ) -> tuple[int, int, int, bool]:
+        admitted = self.admitted.for_core()
+        counted = self.counted.for_core() if self._enough > 1 else None
         return core.observe_keys(
-            self.admitted.for_core(), counted, self._enough, step, mode, keys, rows
+            admitted, counted, self._enough, step, expired_step, adds_some, keys, rows
         )

@@ -295,8 +295,7 @@ def id_maps(rng):
     assert np.array_equal(relinked, table.admitted.find(every))
 
     damaged = rng.choice([table.admitted, table.counted])
-    usage, *_ = damaged.for_core()
-    for array in rng.sample([*damaged.arrays.values(), np.asarray(usage)], 2):
+    for array in rng.sample([*damaged.arrays.values(), np.asarray(damaged._usage)], 2):
         array.put(draws.integers(0, array.size, 3), draws.integers(-2, damaged.height + 2, 3))
     if rng.random() < 0.3:
         name = rng.choice(["marks", "fresh"])

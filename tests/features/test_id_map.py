@@ -4,6 +4,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from easyrec_stream.columns.compiled import core
 from easyrec_stream.features import id_map
 from easyrec_stream.features.id_map import ARRAYS, Admission
 from easyrec_stream.protos.feature_pb2 import EVParams
@@ -23,8 +24,8 @@ class Arrays(dict):
             self[name] = np.pad(array, padding, constant_values=ARRAYS[name].fill)
         self.marks, self.fresh = np.pad(self.marks, padding[0]), np.pad(self.fresh, padding[0])
 
-    def for_core(self):
-        return self.marks, ((self.fresh, INITIAL),), *self.values()
+    def for_core(self, usage):
+        return core.open_map((usage, self.marks, *self.values()), ((self.fresh, INITIAL),))
 
 
 def admission(**params):

@@ -295,6 +295,7 @@ PyObject *core_read_reply(PyObject *module, PyObject *args);
 PyObject *core_encode_rows(PyObject *module, PyObject *args);
 PyObject *core_find_keys(PyObject *module, PyObject *args);
 PyObject *core_link_rows(PyObject *module, PyObject *args);
+PyObject *core_open_map(PyObject *module, PyObject *args);
 PyObject *core_remove_rows(PyObject *module, PyObject *args);
 PyObject *core_observe_keys(PyObject *module, PyObject *args);
 PyObject *core_merge_gradients(PyObject *module, PyObject *args);

@@ -5,8 +5,6 @@
 /* Keys are looked up this many at a time. A map is far larger than the caches, so each pass over them
  * asks for the entries that the next pass reads, and has no branch that depends on an entry. */
 #define BLOCK 1024
-/* A fill asks for its rows this many keys ahead. */
-#define AHEAD 16
 /* The mark of a changed row. */
 #define CHANGED 0xFF
 
@@ -19,13 +17,21 @@ typedef struct {
     int64_t room, lowest_free;
 } Usage;
 
+/* Another array with a map's rows, and the values that a newly used row can start with. */
+typedef struct {
+    char *rows;
+    const char *choices;
+    /* The bytes of a row, and the number of choices, which is a power of two. */
+    size_t size, choice_count;
+} Fill;
+
 typedef struct {
     int64_t *keys, *last_steps, *sightings;
     Links *links;
     uint8_t *marks;
     Usage *usage;
-    /* Pairs of an array with the map's rows, and the values that a newly used row can start with. */
-    PyObject *fills;
+    Fill *fills;
+    int64_t fill_count;
     int64_t height;
     /* The most times that `height` fits into 64 bits. */
     uint64_t reciprocal;
@@ -118,27 +124,22 @@ static inline int64_t link_row(Map map, int64_t row, int64_t key) {
     return bucket;
 }
 
-/* `array[rows] = choices[keys % len(choices)]`, where that length is a power of two. */
-static bool fill_rows(Map map, PyObject *pair, const int64_t *keys, const int64_t *rows, int64_t count) {
-    Py_buffer array, choices;
-    if (!PyArg_Parse(pair, "(w*y*)", &array, &choices)) return false;
-    size_t size = array.len / map.height, choice_count = size ? choices.len / size : 0;
-    char *first_row = array.buf, *first_choice = choices.buf;
-    bool ok = array.len % map.height == 0 && choice_count && !(choice_count & (choice_count - 1));
-    for (int64_t i = 0; ok && i < count; i++) {
-        if (i + AHEAD < count) {
-            __builtin_prefetch(first_row + rows[i + AHEAD] * size);
-            __builtin_prefetch(first_choice + (keys[i + AHEAD] & (choice_count - 1)) * size);
-        }
-        char *row = first_row + rows[i] * size, *choice = first_choice + (keys[i] & (choice_count - 1)) * size;
+/* `array[rows] = choices[keys % len(choices)]` */
+static void fill_rows(Fill fill, const int64_t *keys, const int64_t *rows, int64_t count) {
+    size_t size = fill.size, mask = fill.choice_count - 1;
+    for (int64_t i = 0; i < count; i++) {
+        __builtin_prefetch(fill.rows + rows[i] * size, 1);
+        __builtin_prefetch(fill.choices + (keys[i] & mask) * size);
+    }
+    for (int64_t i = 0; i < count; i++) {
+        char *row = fill.rows + rows[i] * size;
+        const char *choice = fill.choices + (keys[i] & mask) * size;
         /* The usual sizes are constants, so that they are copied without a call. */
         if (size == 1) *row = *choice;
         else if (size == 4) memcpy(row, choice, 4);
         else if (size == 64) memcpy(row, choice, 64);
         else memcpy(row, choice, size);
     }
-    PyBuffer_Release(&array), PyBuffer_Release(&choices);
-    return ok;
 }
 
 /* Gives the lowest free `rows` to as many of these new, distinct keys as fit. Returns how many, or -1. */
@@ -150,8 +151,7 @@ static int64_t add(Map map, int64_t step, const int64_t *keys, int64_t *rows, in
         if (!is_row(map, row)) return -1;
         rows[found] = row, found += map.keys[row] < 0;
     }
-    for (Py_ssize_t i = 0; i < PyTuple_Size(map.fills); i++)
-        if (!fill_rows(map, PyTuple_GetItem(map.fills, i), keys, rows, count)) return -1;
+    for (int64_t i = 0; i < map.fill_count; i++) fill_rows(map.fills[i], keys, rows, count);
     for (int64_t i = 0; i < count; i++) {
         __builtin_prefetch(map.links + rows[i], 1);
         __builtin_prefetch(map.links + bucket_of(map, keys[i]), 1);
@@ -183,16 +183,29 @@ static bool remove_rows(Map map, const int64_t *rows, int64_t count) {
     return true;
 }
 
-/* What `observe` does about the keys without a row. These follow the constants of id_map.py. */
-enum { NOTHING, ADD_IF_ALL_FIT, ADD_THOSE_THAT_FIT };
+/* Frees the rows whose keys have not been seen after `step`. Returns how many, or -1. */
+static int64_t expire(Map map, int64_t step) {
+    int64_t rows[BLOCK], total = 0;
+    for (int64_t first = 0; first < map.height; first += BLOCK) {
+        int64_t stop = first + BLOCK < map.height ? first + BLOCK : map.height, count = 0;
+        for (int64_t row = first; row < stop; row++)
+            rows[count] = row, count += (map.last_steps[row] <= step) & (map.keys[row] >= 0);
+        if (!remove_rows(map, rows, count)) return -1;
+        total += count;
+    }
+    return total;
+}
 
 typedef struct {
     /* `counted` is used only if `enough` is above 1. */
     Map admitted, counted;
-    long long step, enough;
-    int mode;
-    /* The results: how many keys need a row in each map. */
-    long long to_admit, to_count;
+    /* The keys that have not been seen after `expired_step` go, unless that is negative. */
+    long long step, enough, expired_step;
+    /* Unless this is set, no key is added if some do not fit. */
+    int adds_some;
+    /* The results: how many keys have expired, how many need a row in each map, and whether they fit. */
+    long long expired, to_admit, to_count;
+    bool all_fit;
 } Step;
 
 /* Finds the keys' rows, counts the sightings of those without one, and admits those that have had enough.
@@ -201,12 +214,14 @@ static bool observe(Step *step, const int64_t *keys, int64_t *rows, int64_t coun
     Map admitted = step->admitted, counted = step->counted;
     int64_t *missing = scratch, *totals = missing + count, *own_rows = totals + count, *ready = missing, distinct = 0;
     int64_t enough = step->enough, to_admit = 0, to_count = 0;
+    bool is_due = step->expired_step >= 0;
     if (!touch(admitted, step->step, keys, rows, count)) return false;
+    if (is_due && (step->expired = expire(admitted, step->expired_step)) < 0) return false;
     for (int64_t i = 0; i < count; i++) missing[distinct] = keys[i], distinct += rows[i] < 0;
-    if (!distinct) return true;
     if ((distinct = merge_repeats(missing, totals, distinct)) < 0) return false;
     if (enough > 1) {
         if (!touch(counted, step->step, missing, own_rows, distinct)) return false;
+        if (is_due && expire(counted, step->expired_step) < 0) return false;
         for (int64_t i = 0; i < distinct; i++) __builtin_prefetch(counted.sightings + or_first(own_rows[i]));
         for (int64_t i = 0; i < distinct; i++) {
             totals[i] += (uint64_t)counted.sightings[or_first(own_rows[i])] * (own_rows[i] >= 0);
@@ -216,8 +231,8 @@ static bool observe(Step *step, const int64_t *keys, int64_t *rows, int64_t coun
         to_admit = distinct;
     }
     step->to_admit = to_admit, step->to_count = to_count;
-    bool all_fit = (!to_admit || to_admit <= admitted.usage->room) && (!to_count || to_count <= counted.usage->room);
-    if (step->mode == NOTHING || (step->mode == ADD_IF_ALL_FIT && !all_fit)) return true;
+    step->all_fit = to_admit <= admitted.usage->room && (enough <= 1 || to_count <= counted.usage->room);
+    if (!distinct || !(step->all_fit || step->adds_some)) return true;
     if (enough > 1) {
         ready = own_rows + count, to_admit = to_count = 0;
         for (int64_t i = 0; i < distinct; i++) {
@@ -256,17 +271,61 @@ static bool read_links(const Py_buffer *views, Map *map) {
     return map->height && are_alike(views, 2);
 }
 
+/* A map that holds on to its arrays, since asking for them at each step would cost a fifth of the step's
+ * work on them. The views are the map's own six, and then two for each fill. */
 #define MAP_VIEWS 6
+#define CAPSULE_NAME "id map"
 
-/* From what `KeyRows.for_core` gives. The `views` must start as zeros. */
-static bool read_map(PyObject *given, bool has_sightings, Py_buffer *views, Map *map) {
+typedef struct {
+    Map map;
+    Py_buffer views[];
+} OpenMap;
+
+static void close_map(PyObject *capsule) {
+    OpenMap *open = PyCapsule_GetPointer(capsule, CAPSULE_NAME);
+    for (int64_t i = 0; i < MAP_VIEWS + 2 * open->map.fill_count; i++) PyBuffer_Release(&open->views[i]);
+    free(open);
+}
+
+static bool read_fill(PyObject *pair, int64_t height, Py_buffer *views, Fill *fill) {
+    if (!PyArg_Parse(pair, "(w*y*)", &views[0], &views[1])) return false;
+    size_t size = views[0].len / height, count = size ? views[1].len / size : 0;
+    *fill = (Fill){views[0].buf, views[1].buf, size, count};
+    return views[0].len % height == 0 && count && !(count & (count - 1));
+}
+
+static bool read_map(PyObject *arrays, PyObject *fills, Py_buffer *views, Map *map) {
     Py_buffer *marks = &views[4], *usage = &views[5];
-    if (!PyArg_ParseTuple(given, "w*w*O!w*w*w*|w*", usage, marks, &PyTuple_Type, &map->fills, &views[0], &views[1],
-                          &views[2], &views[3]))
+    if (!PyArg_ParseTuple(arrays, "w*w*w*w*w*|w*", usage, marks, &views[0], &views[1], &views[2], &views[3]))
         return false;
     map->last_steps = views[2].buf, map->sightings = views[3].buf, map->marks = marks->buf, map->usage = usage->buf;
-    return read_links(views, map) && are_alike(views, 3 + has_sightings) && marks->len == map->height &&
-           usage->len == sizeof(Usage) && are_alike(usage, 1);
+    bool ok = read_links(views, map) && are_alike(views, map->sightings ? 4 : 3) && marks->len == map->height &&
+              usage->len == sizeof(Usage) && are_alike(usage, 1);
+    for (int64_t i = 0; ok && i < map->fill_count; i++)
+        ok = read_fill(PyTuple_GetItem(fills, i), map->height, views + MAP_VIEWS + 2 * i, &map->fills[i]);
+    return ok;
+}
+
+PyObject *core_open_map(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *arrays, *fills;
+    if (!PyArg_ParseTuple(args, "O!O!", &PyTuple_Type, &arrays, &PyTuple_Type, &fills)) return NULL;
+    Py_ssize_t count = PyTuple_Size(fills), view_count = MAP_VIEWS + 2 * count;
+    OpenMap *open = calloc(1, sizeof(OpenMap) + view_count * sizeof(Py_buffer) + count * sizeof(Fill));
+    if (!open) return PyErr_NoMemory();
+    open->map = (Map){.fills = (Fill *)(open->views + view_count), .fill_count = count};
+    PyObject *capsule = PyCapsule_New(open, CAPSULE_NAME, close_map);
+    if (!capsule) return free(open), NULL;
+    if (read_map(arrays, fills, open->views, &open->map)) return capsule;
+    Py_DECREF(capsule);
+    return finish(NULL, 0, false);
+}
+
+/* Converts an argument that `open_map` has made, or None. */
+static int to_map(PyObject *capsule, Map *map) {
+    if (capsule == Py_None) return true;
+    const OpenMap *open = PyCapsule_GetPointer(capsule, CAPSULE_NAME);
+    if (open) *map = open->map;
+    return open != NULL;
 }
 
 PyObject *core_find_keys(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -289,27 +348,24 @@ PyObject *core_link_rows(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 PyObject *core_remove_rows(PyObject *Py_UNUSED(module), PyObject *args) {
-    Py_buffer views[1 + MAP_VIEWS] = {0}, *rows = views;
-    PyObject *given;
-    Map map;
-    if (!PyArg_ParseTuple(args, "O!y*", &PyTuple_Type, &given, rows)) return NULL;
-    bool ok = read_map(given, false, views + 1, &map) && are_alike(rows, 1) && remove_rows(map, rows->buf, rows->len / 8);
-    return finish(views, 1 + MAP_VIEWS, ok);
+    Py_buffer rows;
+    Map map = {0};
+    if (!PyArg_ParseTuple(args, "O&y*", to_map, &map, &rows)) return NULL;
+    return finish(&rows, 1, are_alike(&rows, 1) && remove_rows(map, rows.buf, rows.len / 8));
 }
 
 PyObject *core_observe_keys(PyObject *Py_UNUSED(module), PyObject *args) {
-    Py_buffer views[2 + 2 * MAP_VIEWS] = {0}, *keys = &views[0], *rows = &views[1];
-    PyObject *admitted, *counted;
+    Py_buffer views[2], *keys = &views[0], *rows = &views[1];
     Step step = {0};
-    if (!PyArg_ParseTuple(args, "O!O!LLiy*w*", &PyTuple_Type, &admitted, &PyTuple_Type, &counted, &step.enough, &step.step,
-                          &step.mode, keys, rows))
+    if (!PyArg_ParseTuple(args, "O&O&LLLpy*w*", to_map, &step.admitted, to_map, &step.counted, &step.enough,
+                          &step.step, &step.expired_step, &step.adds_some, keys, rows))
         return NULL;
     int64_t *scratch = malloc(4 * keys->len + 1);
-    bool ok = (scratch || PyErr_NoMemory()) && are_alike(keys, 2) && read_map(admitted, false, views + 2, &step.admitted) &&
-              (step.enough <= 1 || read_map(counted, true, views + 2 + MAP_VIEWS, &step.counted)) &&
+    bool has_maps = step.admitted.height && (step.enough <= 1 || step.counted.sightings);
+    bool ok = (scratch || PyErr_NoMemory()) && has_maps && are_alike(keys, 2) &&
               observe(&step, keys->buf, rows->buf, keys->len / 8, scratch);
     free(scratch);
-    PyObject *none = finish(views, 2 + 2 * MAP_VIEWS, ok);
+    PyObject *none = finish(views, 2, ok);
     Py_XDECREF(none);
-    return none ? Py_BuildValue("LL", step.to_admit, step.to_count) : NULL;
+    return none ? Py_BuildValue("LLLN", step.expired, step.to_admit, step.to_count, PyBool_FromLong(step.all_fit)) : NULL;
 }

@@ -24,6 +24,7 @@ static PyMethodDef methods[] = {
     {"encode_rows", core_encode_rows, METH_VARARGS, NULL},
     {"find_keys", core_find_keys, METH_VARARGS, NULL},
     {"link_rows", core_link_rows, METH_VARARGS, NULL},
+    {"open_map", core_open_map, METH_VARARGS, NULL},
     {"remove_rows", core_remove_rows, METH_VARARGS, NULL},
     {"observe_keys", core_observe_keys, METH_VARARGS, NULL},
     {"fingerprint", core_fingerprint, METH_VARARGS, NULL},

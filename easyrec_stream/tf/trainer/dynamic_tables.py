@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from easyrec_stream.columns.arrays import Int64s
+from easyrec_stream.columns.compiled import core
 from easyrec_stream.features.id_map import ARRAYS, FIRST_HEIGHT, Admission, links_of
 from easyrec_stream.features.parts import hashed_words
 from easyrec_stream.run.model_spec import ModelSpec
@@ -72,11 +73,10 @@ class _RowVariables:
         return current_shape(self.own["keys"].variable)[0]
 
     def grow(self, height: int) -> None:
-        padding = [[0, height - self.height], [0, 0]]
         others = [array for each in self.embeddings for array in (each.table, *each.slots)]
         for _, variable, fill in [*self.own.values(), *others]:
             self._tables.give_back([variable])
-            variable.assign(tf.pad(variable.read_value_no_copy(), padding, constant_values=fill))
+            memory.grow(variable, height, fill)
         self.track()
 
     def track(self) -> None:
@@ -87,7 +87,7 @@ class _RowVariables:
         for each in self.embeddings:
             changed_rows.track(each.table.name, height)
 
-    def for_core(self) -> tuple[Any, ...]:
+    def for_core(self, usage: Any) -> object:
         if self not in self._tables.while_borrowed:
             array, marks = self._tables.array, self._tables.changed_rows.marks
             fills = []
@@ -96,7 +96,8 @@ class _RowVariables:
                 for _, variable, fill in slots:
                     fills.append((array(variable), np.full_like(initial_vectors[0], fill)))
             own_marks, own = marks[self.own["keys"].name], map(self.__getitem__, self.own)
-            self._tables.while_borrowed[self] = own_marks, tuple(fills), *own
+            id_map = core.open_map((usage, own_marks, *own), tuple(fills))
+            self._tables.while_borrowed[self] = id_map
         return self._tables.while_borrowed[self]
 
 
@@ -221,7 +222,7 @@ class DynamicTables:
         }
         #: For each of the plan's tables, its map, if it has one.
         self._by_place = [by_embeddings.get(id(variable)) for variable in plan.tables]
-        self._tables, self._updates = tables, optimizers.state["optimizer/updates"]
+        self._tables = tables
 
     def __len__(self) -> int:
         return len(self._all)
@@ -235,7 +236,7 @@ class DynamicTables:
         if not (all_keys := gather(own) if gather else own):
             return None
         # Unlike the step, this count goes on when a model is fine-tuned.
-        step = int(self._updates.numpy())
+        step = self._tables.update_count()
         found = {}
         for table, keys in zip(self._all, all_keys, strict=True):
             if not table.is_frozen:

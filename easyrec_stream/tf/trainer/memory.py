@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from easyrec_stream.columns.compiled import core
+
 # TensorFlow aborts on a tensor that is aligned to fewer bytes.
 _ALIGNMENT = 64
 
@@ -31,6 +33,26 @@ def as_array(tensor: tf.Tensor) -> np.ndarray:
     return np.asarray(memoryview(tensor))
 
 
+class _Writable:
+    """Lets NumPy write to a tensor's memory, and keeps the tensor alive."""
+
+    def __init__(self, tensor: tf.Tensor) -> None:
+        self._shared = as_array(tensor)
+        self.__array_interface__ = self._shared.__array_interface__ | {
+            "data": (_address(self._shared), False)
+        }
+
+
+def grow(variable: tf.Variable, height: int, fill: float) -> None:
+    """Adds rows of `fill`. Unlike `tf.pad`, it writes to huge pages, which saves a second copy."""
+    old = as_array(variable.read_value_no_copy())
+    grown = tf.raw_ops.Empty(shape=[height, old.shape[1]], dtype=variable.dtype)
+    rows = np.asarray(_Writable(grown))
+    core.use_huge_pages(rows)
+    rows[: len(old)], rows[len(old) :] = old, fill
+    variable.assign(grown)
+
+
 class Borrowed:
     """A variable's own memory as a writable `array`.
 
@@ -41,17 +63,11 @@ class Borrowed:
     def __init__(self, variable: tf.Variable) -> None:
         # Gathering thus separates it from any other tensor that shares its memory.
         variable.sparse_read(tf.zeros([0], tf.int64))
-        self._variable, self._shared = variable, as_array(variable.read_value_no_copy())
-        self.__array_interface__ = self._shared.__array_interface__ | {
-            "data": (_address(self._shared), False)
-        }
-
-    @property
-    def array(self) -> np.ndarray:
-        return np.asarray(self)
+        self._variable, self.array = variable, np.asarray(_Writable(variable.read_value_no_copy()))
+        core.use_huge_pages(self.array)
 
     def is_intact(self) -> bool:
-        return _address(as_array(self._variable.read_value_no_copy())) == _address(self._shared)
+        return _address(as_array(self._variable.read_value_no_copy())) == _address(self.array)
 
 
 def can_borrow() -> bool:

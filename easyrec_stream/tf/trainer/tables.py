@@ -4,7 +4,7 @@ They stay the model's own variables, so checkpoints and exports are as the plain
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -39,15 +39,15 @@ class FusedTables:
             self.changed_rows.track(name, height)
         #: The tables, by their index in the plan.
         self._rules: dict[int, TableRule] = {}
-        #: Both are by the id of the variable.
+        #: By the id of the variable.
         self._borrowed: dict[int, memory.Borrowed] = {}
-        self._arrays: dict[int, np.ndarray] = {}
         #: While borrowed: the arrays of all tables, of the trained ones, and of their slots.
         self._all: tuple[np.ndarray, ...] = ()
         self._trained: tuple[np.ndarray, ...] = ()
         self._slots: tuple[tuple[np.ndarray, ...], ...] = ()
         #: Where others may keep what `array` and the marks give, until that becomes invalid.
-        self.while_borrowed: dict[object, tuple[Any, ...]] = {}
+        self.while_borrowed: dict[object, object] = {}
+        self._update_count: int | None = None
 
     @property
     def widths(self) -> list[int]:
@@ -64,6 +64,12 @@ class FusedTables:
                 slots = [each for each in self._optimizers.state if each.startswith(owned)]
                 self.changed_rows.track(name, self._heights[place], also=slots)
         self.while_borrowed.clear()
+
+    def update_count(self) -> int:
+        """`optimizer/updates`. Reading a variable is slow, so it is counted until `give_back`."""
+        if self._update_count is None:
+            self._update_count = int(self._optimizers.state["optimizer/updates"].numpy())
+        return self._update_count
 
     def look_up(self, planned: BatchLookups) -> list[tf.Tensor]:
         self._borrow()
@@ -92,6 +98,8 @@ class FusedTables:
             for rule, slots in zip(self._rules.values(), self._slots, strict=True)
         )
         core.update_rows(self._trained, *gradients, optimizers)
+        if self._update_count is not None:
+            self._update_count += 1
         for place, lookups in zip(self._rules, gradients.lookups, strict=True):
             # An unknown id of a dynamic table, -1, needlessly marks the last row.
             for ids, *_ in lookups:
@@ -102,8 +110,9 @@ class FusedTables:
         returned = self._borrowed.keys() & (self._borrowed if only is None else map(id, only))
         is_intact = all(self._borrowed[each].is_intact() for each in returned)
         for each in returned:
-            del self._borrowed[each], self._arrays[each]
+            del self._borrowed[each]
         self._all = self._trained = self._slots = ()
+        self._update_count = None
         self.while_borrowed.clear()
         if not is_intact:
             raise TrainingError(
@@ -113,11 +122,9 @@ class FusedTables:
 
     def array(self, variable: tf.Variable) -> np.ndarray:
         """The variable's own memory, until `give_back`."""
-        if id(variable) not in self._arrays:
-            self._borrowed[id(variable)] = borrowed = memory.Borrowed(variable)
-            self._arrays[id(variable)] = borrowed.array
-            core.use_huge_pages(borrowed.array)
-        return self._arrays[id(variable)]
+        if id(variable) not in self._borrowed:
+            self._borrowed[id(variable)] = memory.Borrowed(variable)
+        return self._borrowed[id(variable)].array
 
     def _borrow(self) -> None:
         if not self._all:
