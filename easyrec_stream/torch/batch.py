@@ -3,12 +3,14 @@
 import copy
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 
-from easyrec_stream.columns.arrays import Int64s, concatenated
+from easyrec_stream.columns.arrays import Int64s
+from easyrec_stream.columns.compiled import core
 from easyrec_stream.config.fields import features_by_name
 from easyrec_stream.features.encoding import EncodedBatch, EncodedIds, Encoding
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
@@ -142,16 +144,16 @@ class Batch:
             all_weights = torch.cat(
                 [ones(len(own)) if each is None else torch.as_tensor(each) for own, each in pairs]
             )
-        # With a sampler, the items' features have more rows.
-        is_even = all(each.shape == offsets[0].shape for each in offsets)
-        if arrays and is_even:
-            edges = concatenated(offsets, np.int64).reshape(len(keys), -1)
-            lengths = _copied(edges[:, 1:] - edges[:, :-1])
-            joined = _copied(concatenated(values, np.int64))
+        if arrays:
+            joined, own_values = _allocated(sum(map(len, values)))
+            lengths, own_lengths = _allocated(sum(map(len, offsets)) - len(keys))
+            core.join_ids(values, offsets, own_values, own_lengths)
         else:
-            parts = [torch.stack(offsets)] if is_even else map(torch.as_tensor, offsets)
+            # With a sampler, the items' features have more rows.
+            is_even = all(each.shape == offsets[0].shape for each in offsets)
+            parts = [torch.stack(offsets)] if is_even else offsets
             lengths = torch.cat([each.diff().flatten() for each in parts])
-            joined = torch.cat([torch.as_tensor(each) for each in values])
+            joined = torch.cat(values)
         return Jagged(keys, self._tracked(joined), all_weights, lengths)
 
     def _tracked(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -197,9 +199,16 @@ def _declare_pipelineable() -> None:
         pipelineable.register(Batch)
 
 
-def _copied(array: Int64s) -> torch.Tensor:
-    """In PyTorch's own memory, since a pipeline may free a KeyedJaggedTensor's storage early."""
-    return torch.from_numpy(array.ravel()).clone()
+def _allocated(size: int) -> tuple[torch.Tensor, Int64s]:
+    """A new tensor and its memory, which a TorchRec pipeline may free early.
+
+    PyTorch would refuse that after `from_numpy` or `numpy()`.
+    """
+    tensor = torch.empty(size, dtype=torch.int64, device="cpu")
+    if not size:
+        return tensor, np.empty(0, np.int64)
+    interface = {"shape": (size,), "typestr": "<i8", "data": (tensor.data_ptr(), False)}
+    return tensor, np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
 def _tensor(array: Any) -> Any:

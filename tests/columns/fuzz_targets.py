@@ -412,9 +412,21 @@ def one_pass(rng):
         core.lay_out(core.slots(parts), tuple(chunks), rows + rng.choice([1, 4, -4, 2**40]))
 
 
+def joined_ids(rng):
+    counts = [[rng.randrange(3) for _ in range(row_count(rng))] for _ in range(rng.randrange(4))]
+    offsets = tuple(np.cumsum([0, *each]) for each in counts)
+    values = tuple(np.arange(sum(each)) for each in counts)
+    wanted = [int(id_) for each in values for id_ in each], [n for each in counts for n in each]
+    joined, lengths = (np.empty(len(each), np.int64) for each in wanted)
+    core.join_ids(values, offsets, joined, lengths)
+    assert (joined.tolist(), lengths.tolist()) == wanted
+    with contextlib.suppress(ValueError):
+        core.join_ids(offsets, values, joined, lengths)
+
+
 TARGETS = [
     *(delimited_rows, features) * 3,
     *(text_columns, number_columns, shuffling, datahub_records, datahub_spans, datahub_replies),
     *(blocks_of_bytes, bitmaps, embeddings, id_maps, id_columns),
-    *(short_numbers, dictionaries, one_pass, one_pass),
+    *(short_numbers, dictionaries, one_pass, one_pass, joined_ids),
 ]

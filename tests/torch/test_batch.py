@@ -87,6 +87,14 @@ def test_jagged_takes_features_with_more_rows_as_a_sampler_gives(encoded):
     assert (values.tolist(), lengths.tolist()) == ([0, 1, 2, 4, 5, 6], [1, 1, 1, 0, 3])
 
 
+def test_jagged_takes_a_batch_without_any_id(encoded):
+    encoded.ids["user"] = encoded.ids["user"]._replace(
+        values=np.arange(0), offsets=np.zeros(3, int)
+    )
+    _, values, _, lengths = Batch(encoded).jagged(["user"])
+    assert (values.tolist(), lengths.tolist()) == ([], [0, 0])
+
+
 def test_jagged_has_the_ids_that_the_loop_has_replaced(encoded):
     batch = Batch(encoded)
     batch.ids["user"] = batch.ids["user"]._replace(values=torch.tensor([1, 2]))

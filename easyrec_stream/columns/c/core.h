@@ -288,6 +288,7 @@ PyObject *core_decode(PyObject *module, PyObject *args);
 PyObject *core_gather(PyObject *module, PyObject *args);
 PyObject *core_slots(PyObject *module, PyObject *args);
 PyObject *core_lay_out(PyObject *module, PyObject *args);
+PyObject *core_join_ids(PyObject *module, PyObject *args);
 PyObject *core_find_lines(PyObject *module, PyObject *args);
 PyObject *core_longest_value(PyObject *module, PyObject *args);
 PyObject *core_read_fields(PyObject *module, PyObject *args);

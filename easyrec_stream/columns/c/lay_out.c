@@ -176,3 +176,35 @@ PyObject *core_lay_out(PyObject *Py_UNUSED(module), PyObject *args) {
     free(parts);
     return result;
 }
+
+/* Writes each array of int64 to `to`, or with `differences`, those between its neighbours. */
+static bool append_all(PyObject *arrays, bool differences, Py_buffer *to) {
+    char *at = to->buf, *end = at + to->len;
+    bool fits = true;
+    for (Py_ssize_t i = 0; fits && i < PyTuple_Size(arrays); i++) {
+        Py_buffer view;
+        if (PyObject_GetBuffer(PyTuple_GetItem(arrays, i), &view, PyBUF_ND)) return false;
+        const char *from = view.buf;
+        Py_ssize_t size = view.len - 8 * differences;
+        if ((fits = view.itemsize == 8 && size >= 0 && size <= end - at)) {
+            if (!differences && size) memcpy(at, from, size);
+            for (Py_ssize_t j = 0; differences && j < size; j += 8)
+                memcpy(at + j, &(uint64_t){whole_word(from + j + 8) - whole_word(from + j)}, 8);
+            at += size;
+        }
+        PyBuffer_Release(&view);
+    }
+    if (!fits || at != end) PyErr_SetString(PyExc_ValueError, "Ids and offsets must be flat arrays of int64.");
+    return fits && at == end;
+}
+
+/* It takes less time than getting the GIL back would, so it keeps it. */
+PyObject *core_join_ids(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *values, *offsets;
+    Py_buffer joined, lengths;
+    if (!PyArg_ParseTuple(args, "O!O!w*w*", &PyTuple_Type, &values, &PyTuple_Type, &offsets, &joined, &lengths))
+        return NULL;
+    bool ok = append_all(values, false, &joined) && append_all(offsets, true, &lengths);
+    PyBuffer_Release(&joined), PyBuffer_Release(&lengths);
+    return ok ? Py_NewRef(Py_None) : NULL;
+}

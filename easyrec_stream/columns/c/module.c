@@ -16,6 +16,7 @@ static PyMethodDef methods[] = {
     {"decode", core_decode, METH_VARARGS, NULL},
     {"gather", core_gather, METH_VARARGS, NULL},
     {"slots", core_slots, METH_VARARGS, NULL},
+    {"join_ids", core_join_ids, METH_VARARGS, NULL},
     {"lay_out", core_lay_out, METH_VARARGS, NULL},
     {"find_lines", core_find_lines, METH_VARARGS, NULL},
     {"longest_value", core_longest_value, METH_VARARGS, NULL},
