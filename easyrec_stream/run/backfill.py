@@ -16,7 +16,7 @@ from easyrec_stream.errors import ConfigError, SourceError, TrainingError
 from easyrec_stream.inputs.base import Input
 from easyrec_stream.inputs.file_readers.csv import CSVInput
 from easyrec_stream.inputs.file_readers.formats import reader_for
-from easyrec_stream.inputs.files.catalog import in_other_partition
+from easyrec_stream.inputs.files.moves import in_other_partition
 from easyrec_stream.inputs.files.paths import full_path, paths_of
 from easyrec_stream.positions.offsets import Offset
 from easyrec_stream.positions.position import Counts, Position, describe_dropped

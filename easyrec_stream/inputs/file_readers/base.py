@@ -16,15 +16,11 @@ import pyarrow as pa
 from easyrec_stream.config.fields import input_fields
 from easyrec_stream.errors import ConfigError, PositionError, TransientError
 from easyrec_stream.inputs.base import Input
-from easyrec_stream.inputs.files.catalog import (
-    Catalog,
-    FilePart,
-    Missing,
-    in_other_partition,
-    unreadable,
-)
+from easyrec_stream.inputs.files.catalog import Catalog, unreadable
 from easyrec_stream.inputs.files.columns import parse_renames, partition_values
+from easyrec_stream.inputs.files.moves import Missing, in_other_partition
 from easyrec_stream.inputs.files.object_paths import ObjectPaths
+from easyrec_stream.inputs.files.parts import FilePart
 from easyrec_stream.inputs.files.paths import Paths, full_path, paths_of
 from easyrec_stream.positions.offsets import Offset
 from easyrec_stream.positions.position import Position
@@ -60,6 +56,9 @@ class FileInput(Input):
         self.endless = data.follow_files and self.mode == "train"
         self.repeatable = not self.endless
         self.interleave = _SHUFFLED_SHARDS if data.shuffle and self.mode == "train" else 1
+        if "://" not in str(self.source):
+            # Reading a disk is mostly decoding, so more threads than cores only evict each other.
+            self.budget.fetch_threads = max(os.cpu_count() or 1, 2)
         self.warn_once = WarnOnce(log)
         self._catalog: Catalog | None = None
         #: The backfills' positions by the file's full path, and their names by its fingerprint.
@@ -100,9 +99,6 @@ class FileInput(Input):
 
     def list_shards_at_start(self, start: Offset) -> tuple[Sequence[Shard], Offset]:
         catalog = self._catalog_for(start)
-        if isinstance(self._paths, Paths):
-            # Reading a disk is mostly decoding, so more threads than cores only evict each other.
-            self.budget.fetch_threads = max(os.cpu_count() or 1, 2)
         return list(self.list_shards()), catalog.revised_start()
 
     def _catalog_for(self, start: Offset) -> Catalog:
@@ -158,15 +154,15 @@ class FileInput(Input):
             yield Chunk()
         partitions = self.partitions(part.path)
         if self._backfilled and self._was_backfilled(shard, part.path):
-            yield Chunk(last=True, token=catalog.token(shard, part, is_last=False))
+            yield Chunk(last=True, token=catalog.versions.token(shard.id, part, is_last=False))
             return
         try:
             catalog.check_unchanged(part.path)
             # One chunk ahead, so that the checkpoint with the last row says that the file is done.
-            noted = replace(part, on_read=partial(catalog.note_read, shard, part))
+            noted = replace(part, on_read=partial(catalog.versions.note_read, shard.id, part))
             chunks = itertools.chain(self.read_part(noted, sequence), [None])
             for chunk, following in itertools.pairwise(chunks):
-                token = catalog.token(shard, part, is_last=following is None)
+                token = catalog.versions.token(shard.id, part, is_last=following is None)
                 catalog.check_unchanged(part.path)
                 assert chunk is not None
                 chunk = _with_partitions(chunk, partitions)

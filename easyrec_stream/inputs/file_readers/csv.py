@@ -18,10 +18,10 @@ from easyrec_stream.columns.arrays import Bools, Int64s, every, none, to_bools, 
 from easyrec_stream.columns.typed import split
 from easyrec_stream.errors import ConfigError
 from easyrec_stream.inputs.file_readers.lines import LineInput, reject
-from easyrec_stream.inputs.files.catalog import FilePart
 from easyrec_stream.inputs.files.csv_layout import CSVLayout, CSVSettings, find_layout, first_rows
 from easyrec_stream.inputs.files.csv_records import DOUBLED, NONE, Records
 from easyrec_stream.inputs.files.json_layout import is_json_lines
+from easyrec_stream.inputs.files.parts import FilePart
 from easyrec_stream.inputs.files.text import TextFile
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
 from easyrec_stream.rows.chunk import Chunk, Fault, UnsplitRows

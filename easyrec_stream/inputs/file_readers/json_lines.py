@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from easyrec_stream.columns.arrays import where
 from easyrec_stream.inputs.file_readers.lines import LineInput
-from easyrec_stream.inputs.files.catalog import FilePart
 from easyrec_stream.inputs.files.csv_records import HOLE, Dialect, Merged, Records
 from easyrec_stream.inputs.files.json_layout import LINES, parse_object, refuse_other_forms
+from easyrec_stream.inputs.files.parts import FilePart
 from easyrec_stream.inputs.files.text import TextFile
 from easyrec_stream.rows.chunk import Chunk
 from easyrec_stream.rows.dialects import ENCODING_ADVICE

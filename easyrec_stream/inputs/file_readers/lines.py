@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 
 from easyrec_stream.columns.arrays import Bools, Int64s, null_where
 from easyrec_stream.inputs.file_readers.base import FileInput
-from easyrec_stream.inputs.files.catalog import FilePart
 from easyrec_stream.inputs.files.content import BLOCK_BYTES, DecompressionError, most_rows
 from easyrec_stream.inputs.files.csv_records import TWO_QUOTES, Dialect, Merged, Records
+from easyrec_stream.inputs.files.parts import FilePart
 from easyrec_stream.inputs.files.text import TextFile
 from easyrec_stream.rows.chunk import Chunk, Damage, Fault
 from easyrec_stream.rows.decode import declared_nulls

@@ -14,8 +14,8 @@ from easyrec_stream.columns.values import member
 from easyrec_stream.errors import ConfigError
 from easyrec_stream.inputs.file_readers.base import FileInput
 from easyrec_stream.inputs.files import content
-from easyrec_stream.inputs.files.catalog import FilePart
 from easyrec_stream.inputs.files.columns import renamed, require_columns
+from easyrec_stream.inputs.files.parts import FilePart
 from easyrec_stream.inputs.files.paths import open_file
 from easyrec_stream.inputs.files.row_groups import STEP_BYTES, open_parquet, read_group
 from easyrec_stream.rows.chunk import Chunk, Damage

@@ -17,8 +17,8 @@ from easyrec_stream.columns.values import convert
 from easyrec_stream.config.fields import selected_columns
 from easyrec_stream.errors import ConfigError
 from easyrec_stream.inputs.file_readers.lines import LineInput, reject
-from easyrec_stream.inputs.files.catalog import FilePart
 from easyrec_stream.inputs.files.csv_records import NONE, Dialect, Records
+from easyrec_stream.inputs.files.parts import FilePart
 from easyrec_stream.inputs.files.text import TextFile
 from easyrec_stream.rows.absent import AbsentFields
 from easyrec_stream.rows.chunk import Chunk, Fault, add_fault

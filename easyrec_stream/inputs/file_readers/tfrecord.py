@@ -9,9 +9,9 @@ import numpy as np
 from easyrec_stream.columns.names import find_columns
 from easyrec_stream.inputs.file_readers.base import FileInput
 from easyrec_stream.inputs.files import content
-from easyrec_stream.inputs.files.catalog import FilePart
 from easyrec_stream.inputs.files.columns import renamed
 from easyrec_stream.inputs.files.examples import Examples
+from easyrec_stream.inputs.files.parts import FilePart
 from easyrec_stream.inputs.files.tfrecord_frames import compression, record_at, record_runs
 from easyrec_stream.rows.absent import AbsentFields
 from easyrec_stream.rows.chunk import Chunk, Damage, Fault, add_fault

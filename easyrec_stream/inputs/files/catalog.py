@@ -11,19 +11,20 @@ import time
 import zlib
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from easyrec_stream.errors import ConfigError, PositionError, SourceError
+from easyrec_stream.inputs.files.moves import Missing, former_shard, keeps_name
 from easyrec_stream.inputs.files.object_paths import ObjectPaths
+from easyrec_stream.inputs.files.parts import FilePart
 from easyrec_stream.inputs.files.paths import (
-    WHOLE_FINGERPRINT_BYTES,
     Paths,
     fingerprint,
     fingerprints,
     place_in_turn,
     stamp_of,
 )
-from easyrec_stream.inputs.files.versions import FileVersion
+from easyrec_stream.inputs.files.versions import FileVersion, PartVersions
 from easyrec_stream.positions.offsets import Offset
 from easyrec_stream.positions.position import Counts, Position
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
@@ -35,30 +36,8 @@ log = logging.getLogger(__name__)
 
 #: Each part takes memory however small it is, so the number of parts below 1 MB is limited.
 _MAX_SMALL_PARTS = 10_000
-#: A part's checksum grows by this much with each chunk, which keeps it ahead of the rows.
-_CHECKSUM_STEP = 4 << 20
-#: A number, a date or a UUID in a name.
-_SERIAL = re.compile(r"[0-9a-f-]*[0-9][0-9a-f-]*")
 
 Stamp = tuple[int, int]
-
-
-@dataclass(frozen=True)
-class FilePart:
-    """The records of a file that belong to the bytes from `start` up to `stop`."""
-
-    path: str
-    start: int
-    stop: int
-    #: The size of the whole file.
-    size: int
-    #: A reader that reads the file's own bytes in order passes each block here, with its start.
-    on_read: Callable[[int, bytes], None] | None = field(default=None, compare=False, repr=False)
-
-    def place(self, unit: str, sequence: int) -> str:
-        """Describes where a record is, for messages."""
-        within = f" of its part from byte {self.start:,}" if self.start else ""
-        return f"{self.path!r} at {unit} {sequence:,}{within}"
 
 
 @dataclass
@@ -66,17 +45,6 @@ class _File:
     stamp: Stamp
     fingerprint: str
     shards: list[Shard]
-
-
-@dataclass(frozen=True, slots=True)
-class Missing:
-    """A shard whose file is not where it was."""
-
-    name: str
-    start: int
-    nbytes: int
-    #: The time of the first scan that lacked it.
-    since: float
 
 
 class Catalog:
@@ -105,10 +73,7 @@ class Catalog:
         self._unsettled: dict[str, tuple[Stamp, float]] = {}
         #: By shard id.
         self._parts: dict[str, FilePart] = {}
-        #: Also by shard id, as far as this worker knows them.
-        self._versions: dict[str, FileVersion] = {}
-        #: The shards whose reader passes on the blocks that it reads.
-        self._noted: set[str] = set()
+        self.versions = PartVersions()
         #: By name, the fingerprint of each file that this run or an earlier one has used.
         self._contents: dict[str, str] = {}
         #: By fingerprint and then by shard id.
@@ -159,23 +124,6 @@ class Catalog:
         """Whether the file could still be settling under a new name."""
         return (self._scanned_at or 0) - missing.since < self._settle_secs
 
-    def token(self, shard: Shard, part: FilePart, is_last: bool) -> str:
-        """For the next chunk of the part."""
-        version = self._versions[shard.id]
-        if part.size > WHOLE_FINGERPRINT_BYTES and (is_last or shard.id not in self._noted):
-            whole = part.stop - part.start
-            nbytes = whole if is_last else min(version.nbytes + _CHECKSUM_STEP, whole)
-            version = self._versions[shard.id] = version.extended(part.path, part.start, nbytes)
-        return version.token
-
-    def note_read(self, shard: Shard, part: FilePart, start: int, block: bytes) -> None:
-        """Adds a block to the part's checksum, so that `token` need not read it a second time."""
-        if part.size > WHOLE_FINGERPRINT_BYTES and not isinstance(part.path, ObjectPath):
-            self._noted.add(shard.id)
-            if start < part.stop:
-                own, version = block[: part.stop - start], self._versions[shard.id]
-                self._versions[shard.id] = version.with_block(part.path, part.start, start, own)
-
     def check_unchanged(self, path: str, as_listed: bool = False) -> Stamp:
         """Raises FileNotFoundError if the file is gone."""
         file, stamp = self._files.get(path), stamp_of(path, as_listed)
@@ -200,12 +148,8 @@ class Catalog:
 
     def _adopt_version(self, id: str, part: FilePart, stamp: Stamp) -> bool:
         """Notes the file's time for a shard, unless the bytes that it has read are different."""
-        current, known = FileVersion.of(part.path, stamp), self._versions.get(id)
-        if known and part.size > WHOLE_FINGERPRINT_BYTES:
-            if not known.is_in(part.path, part.start, current.mark):
-                return False
-            current = replace(known, mark=current.mark)
-        self._versions[id] = current
+        if not (current := self.versions.adopt(id, part, stamp)):
+            return False
         if isinstance(at := self._restored.get(id), Position) and at.token not in (
             None,
             current.token,
@@ -244,7 +188,7 @@ class Catalog:
                 self._contents[name] = at.fingerprint
                 self._missing[at.fingerprint][id] = Missing(name, start, nbytes, now)
                 if at.token:
-                    self._versions[id] = FileVersion.from_token(at.token)
+                    self.versions[id] = FileVersion.from_token(at.token)
                 if not at.closed:
                     self._unfinished.append(self._shard(name, start, at.fingerprint))
 
@@ -270,7 +214,7 @@ class Catalog:
         def rank(name: str) -> tuple[bool, bool]:
             """Known names come first, then kept ones. Otherwise a copy could pass for a move."""
             missing = self._missing.get(contents.get(files[name]) or "", {}).values()
-            return name not in self._contents, not any(_keeps_name(m.name, name) for m in missing)
+            return name not in self._contents, not any(keeps_name(m.name, name) for m in missing)
 
         for name in sorted(files, key=rank):
             path = files[name]
@@ -287,16 +231,25 @@ class Catalog:
         if not file.stamp[0]:
             log.warning("%r is empty.", path)
         missing = self._missing.get(file.fingerprint, {})
+        appeared = self._unsettled.get(path, (None, 0))[1]
+
+        def is_in_doubt(id: str) -> bool:
+            saved = self._restored.get(id)
+            had_no_rows = isinstance(saved, Position) and saved.closed and not saved.counts.trained
+            return missing[id].since >= appeared - self._settle_secs and not had_no_rows
+
         for part in parts:
             own = _shard_id(name, part.start)
             if own in self._parts:
                 continue  # It was moved, and a copy of it has been put back.
-            former = None if own in missing else self._former(missing, name, part, file.stamp)
+            former = None
+            if own not in missing:
+                former = former_shard(missing, self.versions, name, part, file.stamp, is_in_doubt)
             if former and not part.start:
                 log.info("%r was moved to %r, and keeps its position.", former.name, path)
             shard = self._shard(former.name if former else name, part.start, file.fingerprint)
             if former and isinstance(path, ObjectPath):  # A move may change the ETag.
-                self._versions[shard.id] = FileVersion.of(path, file.stamp)
+                self.versions[shard.id] = FileVersion.of(path, file.stamp)
             if not self._adopt_version(shard.id, part, file.stamp):
                 raise _changed(path)
             if not former:
@@ -308,37 +261,6 @@ class Catalog:
             self._missing.pop(file.fingerprint, None)
         self._unsettled.pop(path, None)
         self._files[path] = file
-
-    def _former(
-        self, missing: dict[str, Missing], name: str, part: FilePart, stamp: Stamp
-    ) -> Missing | None:
-        """Of the missing shards with this file's content, the one that `part` was before a move.
-
-        Equal content is not enough, since a new file may equal one that was deleted.
-        """
-        candidates = {id: shard for id, shard in missing.items() if shard.start == part.start}
-        is_object, mark = isinstance(part.path, ObjectPath), FileVersion.of(part.path, stamp).mark
-        for id, shard in candidates.items():
-            if not is_object and id in self._versions and self._versions[id].mark == mark:
-                return shard
-        # A move by copying changes the time, as every move of an object does. That leaves the name.
-        candidates = {id: s for id, s in candidates.items() if not _are_siblings(s.name, name)}
-        for id, shard in candidates.items():
-            if _keeps_name(shard.name, name) or id not in self._versions:
-                return shard
-        # A moved object appears before the old one is deleted.
-        appeared = self._unsettled.get(part.path, (None, 0))[1]
-        for id, shard in candidates.items() if is_object else ():
-            saved = self._restored.get(id)
-            had_no_rows = isinstance(saved, Position) and saved.closed and not saved.counts.trained
-            if shard.since >= appeared - self._settle_secs and not had_no_rows:
-                raise PositionError(
-                    f"{part.path!r} has the same content as {shard.name!r}, which is gone, so it "
-                    "is unknown whether its rows were trained on. If it was moved, give it its "
-                    "former file name, in any folder. If it is new, put a copy of it back as "
-                    f"{shard.name!r} until it has been read."
-                )
-        return None
 
     def _cut(self, path: str, size: int) -> list[FilePart]:
         step = self._part_bytes
@@ -378,7 +300,7 @@ class Catalog:
         self._unfinished = [shard for shard in self._unfinished if shard.id not in ids]
         for id in ids:
             del missing[id]
-            self._versions.pop(id, None)
+            self.versions.pop(id, None)
 
     def _accept_repair(self, name: str, ids: list[str], file: _File, parts: list[FilePart]) -> bool:
         """Moves a changed file's restored positions over to its new content, where they still fit.
@@ -416,22 +338,6 @@ def _changed(path: str) -> PositionError:
         "were trained on. Give each new file a name of its own; if this one was edited, put the "
         "old content back, or train into another model_dir."
     )
-
-
-def _keeps_name(old: str, new: str) -> bool:
-    """As `done/a.csv` and `a.csv.done` keep the name of `a.csv`."""
-    return new.rpartition("/")[2].startswith(old.rpartition("/")[2])
-
-
-def _are_siblings(one: str, other: str) -> bool:
-    """Whether the names are two of a series, as `day1/part-0` and `day2/part-0` are."""
-    return _SERIAL.sub("#", one) == _SERIAL.sub("#", other) or in_other_partition(one, other)
-
-
-def in_other_partition(one: str, other: str) -> bool:
-    """Whether the names' folders give a column different values, as `dt=1/` and `dt=2/` do."""
-    ones, others = (dict(re.findall(r"([^/=]+)=([^/]*)/", name)) for name in (one, other))
-    return any(others.get(column, value) != value for column, value in ones.items())
 
 
 def _shard_id(name: str, start: int) -> str:

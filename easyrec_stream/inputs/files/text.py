@@ -9,8 +9,8 @@ import webencodings
 
 from easyrec_stream.errors import ConfigError
 from easyrec_stream.inputs.files import content
-from easyrec_stream.inputs.files.catalog import FilePart
 from easyrec_stream.inputs.files.csv_records import HOLE, SPAN_BYTES, Dialect, Records
+from easyrec_stream.inputs.files.parts import FilePart
 from easyrec_stream.inputs.files.paths import open_file, stamp_of
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
 

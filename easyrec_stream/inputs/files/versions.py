@@ -8,10 +8,13 @@ from dataclasses import dataclass, replace
 
 import google_crc32c
 
-from easyrec_stream.inputs.files.paths import open_file
+from easyrec_stream.inputs.files.parts import FilePart
+from easyrec_stream.inputs.files.paths import WHOLE_FINGERPRINT_BYTES, open_file
 from easyrec_stream.storage.store import ObjectPath
 
 _BLOCK_BYTES = 1 << 20
+#: A part's checksum grows by this much with each chunk, which keeps it ahead of the rows.
+_CHECKSUM_STEP = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -59,3 +62,39 @@ class FileVersion:
         if mark == self.mark or isinstance(path, ObjectPath):
             return mark == self.mark
         return FileVersion(mark).extended(path, start, self.nbytes).checksum == self.checksum
+
+
+class PartVersions(dict[str, FileVersion]):
+    """By shard id, as far as this worker knows them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        #: The shards whose reader passes on the blocks that it reads. Parquet's cannot, since
+        #: Arrow reads its columns out of order, and so its checksum needs a read of its own.
+        self._noted: set[str] = set()
+
+    def token(self, id: str, part: FilePart, is_last: bool) -> str:
+        """For the next chunk of the part."""
+        if part.size > WHOLE_FINGERPRINT_BYTES and (is_last or id not in self._noted):
+            whole = part.stop - part.start
+            nbytes = whole if is_last else min(self[id].nbytes + _CHECKSUM_STEP, whole)
+            self[id] = self[id].extended(part.path, part.start, nbytes)
+        return self[id].token
+
+    def note_read(self, id: str, part: FilePart, start: int, block: bytes) -> None:
+        """Adds a block to the part's checksum, so that `token` need not read it a second time."""
+        if part.size > WHOLE_FINGERPRINT_BYTES and not isinstance(part.path, ObjectPath):
+            self._noted.add(id)
+            if start < part.stop:
+                own = block[: part.stop - start]
+                self[id] = self[id].with_block(part.path, part.start, start, own)
+
+    def adopt(self, id: str, part: FilePart, stamp: tuple[int, int]) -> FileVersion | None:
+        """Notes the file's new time. Returns None if the bytes that were read are different."""
+        current, known = FileVersion.of(part.path, stamp), self.get(id)
+        if known and part.size > WHOLE_FINGERPRINT_BYTES:
+            if not known.is_in(part.path, part.start, current.mark):
+                return None
+            current = replace(known, mark=current.mark)
+        self[id] = current
+        return current
