@@ -96,12 +96,15 @@ def read_counts(checkpoint):
 
     assert prefix == path or prefix == tf.train.latest_checkpoint(path)
     reader = tf.compat.v1.train.NewCheckpointReader(prefix)
-    counts = reader.get_tensor("model/counts")
-    if reader.has_tensor(table := "model/groups/deep/tables/record_id/embedding_weights"):
+    table, found = "model/groups/deep/tables/record_id/embedding_weights", []
+    if reader.has_tensor("model/counts"):
+        found.append(reader.get_tensor("model/counts"))
+    if reader.has_tensor(table):
         is_link = Checkpoint(prefix).bases()
         read = TensorReader(Checkpoint(prefix)).read if is_link else reader.get_tensor
-        assert read(table).ravel().tolist() == counts.tolist()
-    return counts
+        found.append(read(table).ravel())
+    assert found[0].tolist() == found[-1].tolist()
+    return found[0]
 
 
 def saved(model_dir, figure):

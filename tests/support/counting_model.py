@@ -34,6 +34,19 @@ class CountingTwice(Counting):
         return super().call(features, training)
 
 
+class CountingInTable(tf.keras.Model):
+    """Counts only in the table, and so has no op that keeps XLA from compiling its step."""
+
+    def __init__(self, config):
+        super().__init__()
+        self.groups, self.head = FeatureGroups(config), tf.keras.layers.Dense(1)
+
+    def call(self, features, training=False):
+        vectors = self.groups(features)["ids"]
+        self.add_loss(-tf.reduce_sum(vectors))
+        return self.head(tf.stop_gradient(vectors))
+
+
 def build(config):
     (feature,) = [each for each in feature_configs(config) if feature_name(each) == "record_id"]
     return Counting(feature.num_buckets)

@@ -12,12 +12,14 @@ from easyrec_stream.checkpoints import Checkpoint
 from easyrec_stream.cli import main
 from easyrec_stream.monitor import load_runs
 from easyrec_stream.monitor.live_files import read_live
+from easyrec_stream.tf.trainer import xla
 from tests.support.adapters import HEARD, Adapter
 from tests.support.counting import (
     SCHEMA,
     counting_config,
     create_topic,
     on_chains,
+    on_the_fused_step,
     put_ids,
     read_counts,
     saved,
@@ -126,6 +128,25 @@ def test_each_record_is_trained_on_once(start, hub, tmp_path, capsys, request):
     last_run = load_runs(folder)[-1]
     assert last_run.metadata["ending"] == "the input has ended"
     assert last_run.aggregates["trained"]["sum"] == SIZE * 0.9
+
+
+@pytest.mark.skipif(not xla.IS_FASTER, reason="This TensorFlow's XLA is not used.")
+def test_each_record_is_trained_on_once_after_xla_takes_over(hub, tmp_path):
+    folder, path, size = tmp_path / "model", tmp_path / "job.config", 150_000
+    data, saving = "batch_size: 512 shuffle_buffer_size: 5000", "save_checkpoints_steps: 42"
+    text = on_the_fused_step(counting_config(hub, folder, size, 'end_time: "now"', data, saving))
+    path.write_text(text.replace("CountingTwice", "CountingInTable"))
+    create_topic(hub, shards=3)
+    put_ids(hub, range(size))
+    with Adapter(path, "trainer", die_in_save=5) as job:
+        assert job.wait() == -signal.SIGKILL, job.log
+    assert "XLA has compiled the step" in job.log
+    counts = read_counts(folder)
+    assert counts.max() == 1
+    assert xla.ROWS_BEFORE_COMPILING < counts.sum() == saved(folder, "trained") < size
+    with Adapter(path, "trainer") as job:
+        assert "XLA has compiled the step" in job.finish()
+    assert read_counts(folder).tolist() == [1] * size
 
 
 @pytest.mark.parametrize("start", ADAPTERS[:1], indirect=True)

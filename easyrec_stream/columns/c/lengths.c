@@ -73,12 +73,15 @@ PyObject *core_longest_value(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "y#", &page.at, &page.size)) return NULL;
     uint32_t longest = 0, length;
     size_t left = (size_t)page.size;
+    bool is_cut = false;
+    Py_BEGIN_ALLOW_THREADS
     for (const char *at = page.at; left >= sizeof length; at += length, left -= length) {
         memcpy(&length, at, sizeof length);
         at += sizeof length, left -= sizeof length;
-        if (length > left) Py_RETURN_NONE;
+        if ((is_cut = length > left)) break;
         if (length > longest) longest = length;
     }
-    if (left) Py_RETURN_NONE;
+    Py_END_ALLOW_THREADS
+    if (is_cut || left) Py_RETURN_NONE;
     return PyLong_FromUnsignedLong(longest);
 }
