@@ -32,13 +32,19 @@ static bool find_rows(Batch *batch, const Py_buffer *chunks, Py_ssize_t chunk_co
         if (chunk >= (uint64_t)chunk_count || stop > (size_t)chunks[chunk].len) return false;
         const char *slots = batch->starts[row] = (const char *)chunks[chunk].buf + start;
         batch->lists[row] = slots + width;
+    }
+    for (int64_t row = 0; first_list < batch->end && row < batch->rows; row++) {
+        for (size_t at = first_list->start; row + 8 < batch->rows && at < width + 64; at += 64)
+            __builtin_prefetch(batch->starts[row + 8] + at);
+        const Py_buffer *chunk = &chunks[whole_word(references + 8 * row) >> START_BITS];
+        size_t stop = batch->lists[row] - (const char *)chunk->buf;
         for (const Slot *part = first_list; part < batch->end; part++) {
             if (part->shape != LIST) continue;
-            uint32_t length = length_at(slots + part->start);
+            uint32_t length = length_at(batch->starts[row] + part->start);
             batch->spans[(part - batch->parts) * SPAN_SIZE + COUNT] += length;
             stop += length * list_entry_bytes(part);
         }
-        if (stop > (size_t)chunks[chunk].len) return false;
+        if (stop > (size_t)chunk->len) return false;
     }
     return true;
 }
@@ -104,6 +110,8 @@ static void write_lists(const Batch *batch, const Slot *part, int64_t *span, int
         if (part->stores_steps) for (size_t i = 0; i < length; i++) steps[i] = id_at(at + 4 * i, 4);
         else if (part->has_steps) for (size_t i = 0; i < length; i++) steps[i] = (int64_t)i;
         batch->lists[row] += length * list_entry_bytes(part);
+        /* The row's next list is read only after this part of all the block's rows. */
+        for (int ahead = 0; ahead < 256; ahead += 64) __builtin_prefetch(batch->lists[row] + ahead);
         batch->integers[span[OFFSETS] + row + 1] = span[COUNT] += (int64_t)length;
     }
 }
