@@ -41,8 +41,9 @@ ARRAYS = {
     # Hash chains, which end in -1. Row `key % height` has the first row of a key's chain in
     # column 0. Each row has the next row of its own key's chain in column 1.
     "links": ArraySpec("int32", 2, -1),
-    # The last step in which the key was seen.
-    "last_steps": ArraySpec("int64", 1, 0),
+    # The last step in which the key was seen. A free row's lies in the future, so that looking for
+    # expired keys reads little else.
+    "last_steps": ArraySpec("int64", 1, 2**63 - 1),
     # How often a key that is not admitted yet has been seen.
     "sightings": ArraySpec("int64", 1, 0),
 }

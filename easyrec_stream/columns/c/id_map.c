@@ -94,7 +94,10 @@ static bool find(Map map, const int64_t *keys, int64_t *rows, int64_t count) {
 static bool touch(Map map, int64_t step, const int64_t *keys, int64_t *rows, int64_t count) {
     for (int64_t i = 0; i < count; i++) rows[i] = -1;
     if (!find(map, keys, rows, count)) return false;
-    for (int64_t i = 0; i < count; i++) __builtin_prefetch(map.last_steps + or_first(rows[i]));
+    for (int64_t i = 0; i < count; i++) {
+        __builtin_prefetch(map.last_steps + or_first(rows[i]), 1);
+        __builtin_prefetch(map.marks + or_first(rows[i]), 1);
+    }
     /* A key without a row needlessly marks the first. */
     for (int64_t i = 0; i < count; i++) set_if_row(map.last_steps, rows[i], step), map.marks[or_first(rows[i])] = CHANGED;
     return true;
@@ -175,7 +178,7 @@ static bool remove_rows(Map map, const int64_t *rows, int64_t count) {
             if (!is_row(map, *link) || visited++ == map.height) return false;
             before = *link;
         }
-        *link = map.links[row].next, map.links[row].next = -1, map.keys[row] = -1;
+        *link = map.links[row].next, map.links[row].next = -1, map.keys[row] = -1, map.last_steps[row] = INT64_MAX;
         map.marks[row] = map.marks[before] = CHANGED;
         map.usage->room++;
         if (row < map.usage->lowest_free) map.usage->lowest_free = row;
@@ -186,10 +189,11 @@ static bool remove_rows(Map map, const int64_t *rows, int64_t count) {
 /* Frees the rows whose keys have not been seen after `step`. Returns how many, or -1. */
 static int64_t expire(Map map, int64_t step) {
     int64_t rows[BLOCK], total = 0;
-    for (int64_t first = 0; first < map.height; first += BLOCK) {
-        int64_t stop = first + BLOCK < map.height ? first + BLOCK : map.height, count = 0;
-        for (int64_t row = first; row < stop; row++)
-            rows[count] = row, count += (map.last_steps[row] <= step) & (map.keys[row] >= 0);
+    for (int64_t row = 0; row < map.height;) {
+        int64_t stale = 0, count = 0;
+        for (; row < map.height && stale < BLOCK; row++) rows[stale] = row, stale += map.last_steps[row] <= step;
+        for (int64_t i = 0; i < stale; i++) __builtin_prefetch(map.keys + rows[i], 1);
+        for (int64_t i = 0; i < stale; i++) rows[count] = rows[i], count += map.keys[rows[i]] >= 0;
         if (!remove_rows(map, rows, count)) return -1;
         total += count;
     }

@@ -74,6 +74,7 @@ class _RowVariables:
 
     def grow(self, height: int) -> None:
         others = [array for each in self.embeddings for array in (each.table, *each.slots)]
+        self._tables.while_borrowed.pop(self, None)
         for _, variable, fill in [*self.own.values(), *others]:
             self._tables.give_back([variable])
             memory.grow(variable, height, fill)
@@ -265,9 +266,7 @@ class DynamicTables:
         """By table: the ids that it holds, and those admitted and evicted in all runs."""
         counts = {}
         for table in self._all:
-            # Unlike a gather, this leaves a borrowed variable where it is.
-            totals = memory.as_array(table.totals.read_value_no_copy())
-            admitted, expired, displaced = totals[0].tolist()
+            admitted, expired, displaced = self._tables.read(table.totals)[0].tolist()
             counts[table.name] = {
                 "live": admitted - expired - displaced,
                 "admitted": admitted,

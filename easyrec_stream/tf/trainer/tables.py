@@ -106,14 +106,18 @@ class FusedTables:
                 self.changed_rows.mark(self._names[place], ids)
 
     def give_back(self, only: Sequence[tf.Variable] | None = None) -> None:
-        """Call it between a step and any other use of the variables, or of `only` those."""
+        """Call it between a step and any other use of the variables.
+
+        With `only`, the caller must first remove what holds those from `while_borrowed`.
+        """
         returned = self._borrowed.keys() & (self._borrowed if only is None else map(id, only))
         is_intact = all(self._borrowed[each].is_intact() for each in returned)
         for each in returned:
             del self._borrowed[each]
         self._all = self._trained = self._slots = ()
-        self._update_count = None
-        self.while_borrowed.clear()
+        if only is None:
+            self._update_count = None
+            self.while_borrowed.clear()
         if not is_intact:
             raise TrainingError(
                 "An embedding table was used outside the training step, and has not been updated "
@@ -125,6 +129,12 @@ class FusedTables:
         if id(variable) not in self._borrowed:
             self._borrowed[id(variable)] = memory.Borrowed(variable)
         return self._borrowed[id(variable)].array
+
+    def read(self, variable: tf.Variable) -> np.ndarray:
+        """Its current value. Unlike a gather, this leaves a borrowed variable where it is."""
+        if borrowed := self._borrowed.get(id(variable)):
+            return borrowed.array
+        return memory.as_array(variable.read_value_no_copy())
 
     def _borrow(self) -> None:
         if not self._all:
