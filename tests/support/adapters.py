@@ -92,7 +92,7 @@ def torch_job(name, module="torch_jobs"):
 ADAPTERS = {
     **{
         f"torch-{name}": torch_job(name)
-        for name in ("training", "bypassing", "dataset", "lightning")
+        for name in ("training", "on_the_cpu", "bypassing", "dataset", "lightning")
     },
     **{f"sharded-{name}": torch_job(name, "sharded_jobs") for name in ("torchrec", "fsdp")},
     "trainer": command,

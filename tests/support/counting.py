@@ -88,7 +88,8 @@ def read_counts(checkpoint):
     if os.path.exists(f"{prefix}.pt"):
         import torch
 
-        return torch.load(f"{prefix}.pt", weights_only=True)["model"]["counts"].numpy().round(6)
+        weights = torch.load(f"{prefix}.pt", "cpu", weights_only=True)["model"]
+        return weights["counts"].numpy().round(6)
 
     import tensorflow as tf
 

@@ -14,9 +14,8 @@ import torch.distributed.checkpoint as dcp
 import easyrec_stream as es
 from easyrec_stream import storage
 from easyrec_stream.checkpoints import Checkpoint
-from easyrec_stream.torch import Training, init_process_group
-
-CPU = torch.device("cpu")
+from easyrec_stream.torch import Training
+from tests.support.devices import DEVICE, join_ranks
 
 
 def features(size, managed=False):
@@ -31,7 +30,7 @@ def features(size, managed=False):
 
 @torch.fx.wrap
 def counting_loss(batch, values):
-    rows = torch.tensor(0 if batch.is_stand_in else len(batch))
+    rows = torch.tensor(0 if batch.is_stand_in else len(batch), device=values.device)
     dist.all_reduce(rows)
     assert values.shape == (len(batch),)
     return -values.mean() * rows
@@ -40,7 +39,8 @@ def counting_loss(batch, values):
 class Dense(torch.nn.Module):
     def __init__(self, size):
         super().__init__()
-        self.table = torch.nn.Embedding.from_pretrained(torch.zeros(size, 1), freeze=False)
+        zeros = torch.zeros(size, 1, device=DEVICE)
+        self.table = torch.nn.Embedding.from_pretrained(zeros, freeze=False)
 
     def forward(self, batch):
         return self.table(batch.ids["record_id"].values)[:, 0]
@@ -83,10 +83,10 @@ def shard(model, fused=torch.optim.SGD, dense=torch.optim.SGD):
     for path, tables in model.tables.collections.items():
         collection = model.tables.get_submodule(path)
         plan.plan[f"tables.{path}"] = construct_module_sharding_plan(
-            collection, {name: ways[name] for name in tables}, None, count, count, "cpu"
+            collection, {name: ways[name] for name in tables}, None, count, count, DEVICE.type
         )
     others = dict(model.dense.named_parameters("dense"))
-    model = DistributedModelParallel(model, device=CPU, plan=plan)
+    model = DistributedModelParallel(model, device=DEVICE, plan=plan)
     stepping = KeyedOptimizerWrapper(others, lambda parameters: dense(parameters, lr=1))
     return model, CombinedOptimizer([model.fused_optimizer, stepping])
 
@@ -95,36 +95,39 @@ def torchrec(path):
     """With PIPELINE set, it trains through TrainPipelineSparseDist."""
     from torchrec.distributed.train_pipeline import TrainPipelineSparseDist
 
-    init_process_group("gloo")
+    join_ranks()
     config = es.load_config(path)
     model, optimizer = shard(WithTables(config))
     with Training(config, model, optimizer) as training:
         batches = training.batches()
         if os.environ.get("PIPELINE"):
-            pipeline = TrainPipelineSparseDist(model, optimizer, CPU)
+            pipeline = TrainPipelineSparseDist(model, optimizer, DEVICE)
             list(map(pipeline.progress, itertools.repeat(batches)))
             assert len(pipeline._pipelined_modules) == len(model.plan.plan)
         for batch in batches:
             optimizer.zero_grad()
-            model(batch)[0].backward()
+            model(batch.to(DEVICE))[0].backward()
             optimizer.step()
 
 
 def fsdp(path):
     """It also trains a second module, which is not sharded."""
+    from torch.distributed.device_mesh import DeviceMesh
     from torch.distributed.fsdp import fully_shard
 
-    init_process_group("gloo")
+    join_ranks()
     config = es.load_config(path)
     size = config.feature_configs[0].num_buckets
     model, second = torch.nn.Sequential(Dense(size)), Dense(size)
-    fully_shard(model[0].table)
-    fully_shard(model)
+    mesh = DeviceMesh.from_group(dist.group.WORLD, DEVICE.type)
+    fully_shard(model[0].table, mesh=mesh)
+    fully_shard(model, mesh=mesh)
     optimizer = torch.optim.SGD([*model.parameters(), *second.parameters()], lr=1)
     with Training(config, model, optimizer, second=second) as training:
         for batch in training.batches():
             optimizer.zero_grad()
-            counting_loss(batch, model(batch) + second(batch)).backward()
+            moved = batch.to(DEVICE)
+            counting_loss(moved, model(moved) + second(moved)).backward()
             optimizer.step()
 
 

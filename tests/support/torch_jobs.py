@@ -16,6 +16,7 @@ import torch
 import easyrec_stream as es
 from easyrec_stream.torch import StreamDataset, Training, feature_sizes
 from tests.support.adapters import Adapter
+from tests.support.devices import DEVICE, HAS_GPU, ON_LOOPBACK, join_ranks
 from tests.support.docs import examples
 from tests.support.servers import addresses
 
@@ -26,10 +27,11 @@ class Counting(torch.nn.Module):
         size = feature_sizes(config)["record_id"].table_size
         self.counts = torch.nn.Parameter(torch.zeros(size, dtype=torch.float64))
         self.table = torch.nn.EmbeddingBag(16, 1, sparse=True, include_last_offset=True)
+        self.to(DEVICE)
 
     def forward(self, batch):
         """Each row's logit, and a loss whose gradient is -1 at its id."""
-        ids = batch.ids["record_id"]
+        ids = batch.to(self.counts.device).ids["record_id"]
         return self.table(ids.values % 16, ids.offsets)[:, 0], -self.counts[ids.values]
 
 
@@ -49,8 +51,14 @@ class CountingSGD(torch.optim.SGD):
 
 def loss_of(model, batch):
     logits, counted = model(batch)
-    real = torch.nn.functional.binary_cross_entropy_with_logits(logits, batch.labels["label"])
-    return real + counted.mean()
+    labels = batch.labels["label"].to(logits)
+    return torch.nn.functional.binary_cross_entropy_with_logits(logits, labels) + counted.mean()
+
+
+def _share_the_gpu():
+    """The process group that the adapters start by default would need a GPU for each rank."""
+    if HAS_GPU and "WORLD_SIZE" in os.environ:
+        join_ranks()
 
 
 def training(path):
@@ -60,6 +68,8 @@ def training(path):
     if os.environ.get("WORLD_SIZE") == "3":
         torch.distributed.init_process_group("gloo")
         model = torch.nn.parallel.DistributedDataParallel(model)
+    else:
+        _share_the_gpu()
     with Training(config, model, optimizer) as run:
         for batch in run.batches():
             logits, counted = model(batch)
@@ -69,8 +79,21 @@ def training(path):
             optimizer.step()
 
 
+def on_the_cpu(path):
+    """Leaves the process group to Training, and any GPU unused."""
+    config = es.load_config(path)
+    model = Counting(config).cpu()
+    optimizer = CountingSGD(model)
+    with Training(config, model, optimizer) as run:
+        for batch in run.batches():
+            optimizer.zero_grad()
+            loss_of(model, batch).backward()
+            optimizer.step()
+
+
 def bypassing(path):
     """Goes round DDP, so that each rank learns its own rows alone."""
+    _share_the_gpu()
     config = es.load_config(path)
     model = Counting(config)
     optimizer = torch.optim.SGD(model.parameters(), lr=1)
@@ -85,6 +108,7 @@ def dataset(path):
     """Saves with torch.distributed.checkpoint. With KILL_AT, it dies after that many steps."""
     import torch.distributed.checkpoint as dcp
 
+    _share_the_gpu()
     config = es.load_config(path)
     model = Counting(config)
     optimizer, data = CountingSGD(model), StreamDataset(config, model)
@@ -143,7 +167,7 @@ class Ranks(Adapter):
             *(sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={count}"),
             *("--master-addr=127.0.0.1", f"--master-port={port}", "--local-addr=127.0.0.1"),
         ]
-        super().__init__(*arguments, env={"GLOO_SOCKET_IFNAME": "lo"} | (env or {}), **options)
+        super().__init__(*arguments, env=ON_LOOPBACK | (env or {}), **options)
 
     def kill(self):
         is_running = self.process.poll() is None

@@ -1,7 +1,10 @@
 """The health check, the gate, exports and migration of a user's PyTorch model."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -17,6 +20,7 @@ from easyrec_stream.errors import ConfigError, TrainingError
 from easyrec_stream.run import export_folders
 from easyrec_stream.serving import Follower
 from easyrec_stream.torch import Batch, Training, feature_sizes
+from tests.support.devices import DEVICE, WITHOUT_GPU, needs_gpu
 from tests.support.shared import ROOT
 
 SECRET = "not-for-servers"
@@ -35,6 +39,7 @@ class Shop(nn.Module):
             }
         )
         self.norm, self.dropout, self.out = nn.BatchNorm1d(1), nn.Dropout(0.1), nn.Linear(7, 1)
+        self.to(DEVICE)
 
     def forward(self, batch):
         ids = batch.ids
@@ -90,7 +95,7 @@ def train(config, kind=Shop, **options):
     optimizer = torch.optim.Adam(model.parameters(), lr=0.1)
     with Training(config, model, optimizer, **options) as training:
         for batch in training.batches():
-            logits = model(batch)
+            logits = model(batch.to(next(model.parameters()).device))
             training.record_scores(logits)
             optimizer.zero_grad()
             training.loss(logits).backward()
@@ -102,7 +107,8 @@ def first_rows(config, model):
     """Raw fields, and the model's logits for them."""
     with es.Input.from_config(config) as source, torch.no_grad():
         rows = next(source.encoded())
-        return rows.table.select(FIELDS).to_pydict(), model.eval()(Batch(rows)).numpy()
+        logits = model.eval()(Batch(rows).to(next(model.parameters()).device))
+        return rows.table.select(FIELDS).to_pydict(), logits.numpy(force=True)
 
 
 def exported_steps(name):
@@ -111,10 +117,21 @@ def exported_steps(name):
 
 class UsingLen(Shop):
     def forward(self, batch):
-        return super().forward(batch.to("cpu")) + torch.ones(len(batch))
+        return super().forward(batch.to(DEVICE)) + torch.ones(len(batch), device=DEVICE)
 
 
-@pytest.mark.parametrize("kind", [Shop, UsingLen])
+class TablesOnTheCpu(Shop):
+    def __init__(self, config):
+        super().__init__(config)
+        self.tables.cpu()
+
+    def forward(self, batch):
+        parts = [table(*batch.ids[name][:3]).to(DEVICE) for name, table in self.tables.items()]
+        parts.append(self.norm(batch.to(DEVICE).dense["price"]))
+        return self.out(torch.cat(parts, 1))[:, 0]
+
+
+@pytest.mark.parametrize("kind", [Shop, UsingLen, pytest.param(TablesOnTheCpu, marks=needs_gpu)])
 def test_a_follower_scores_raw_fields_as_the_model_does(shop, kind):
     config = shop("export_config {}")
     fields, expected = first_rows(config, train(config, kind)[0])
@@ -132,6 +149,21 @@ def test_a_follower_scores_raw_fields_as_the_model_does(shop, kind):
     np.testing.assert_allclose(ranked["logits"], [expected[2]] * 2, atol=1e-5)
     files = [path for path in Path("model/export").rglob("*") if path.is_file()]
     assert not any(SECRET.encode() in path.read_bytes() for path in files)
+
+
+@needs_gpu
+@pytest.mark.parametrize("kind", [Shop, UsingLen, TablesOnTheCpu])
+def test_an_export_of_a_gpu_scores_equally_without_one(shop, kind):
+    config = shop("export_config {}")
+    fields, expected = first_rows(config, train(config, kind)[0])
+    program = f"""if True:
+        from easyrec_stream.serving import Follower
+        served = Follower({os.path.abspath("model/export/final")!r})
+        print(served.score(**{fields})["logits"].tolist())
+    """
+    command = [sys.executable, "-c", program]
+    printed = subprocess.check_output(command, cwd=ROOT, env=os.environ | WITHOUT_GPU)
+    np.testing.assert_allclose(json.loads(printed), expected, atol=1e-5)
 
 
 def test_checks_and_exports_leave_training_as_it_is(shop):

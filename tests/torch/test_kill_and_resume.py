@@ -12,6 +12,7 @@ import torch
 from easyrec_stream.monitor import load_runs
 from tests.support.adapters import Adapter
 from tests.support.counting import counting_config, create_topic, put_ids, read_counts, saved
+from tests.support.devices import WITHOUT_GPU, needs_gpu
 from tests.support.object_store import bucket, minio  # noqa: F401
 from tests.support.torch_jobs import Ranks
 from tests.tf.test_kill_and_resume import (  # noqa: F401
@@ -81,6 +82,20 @@ def test_two_ranks_resume_as_three_and_as_one_across_a_split(hub, tmp_path, conf
     assert trained() + sum(saved(folder, "filtered").values()) == SIZE
 
 
+@needs_gpu
+def test_a_job_moves_from_the_gpu_to_the_cpu_and_back(hub, tmp_path, configure):
+    create_topic(hub, shards=2)
+    put_ids(hub, range(SIZE))
+    folder, path, trained = tmp_path / "model", configure('end_time: "now"'), 0
+    for env in ({}, WITHOUT_GPU):
+        with Ranks(1, path, "torch-training", env=env, die_in_save=4) as job:
+            assert job.wait() != 0 and "SIGKILL" in job.log, job.log
+        assert trained < (trained := saved(folder, "trained")) == read_counts(folder).sum()
+    with Ranks(1, path, "torch-training") as job:
+        job.finish()
+    assert read_counts(folder).tolist() == EXPECTED
+
+
 @pytest.mark.parametrize("receiver", ["torchrun", "a rank"])
 def test_a_signal_saves_all_that_was_trained_and_fails_torchrun(receiver, hub, tmp_path, configure):
     create_topic(hub, shards=1)
@@ -101,7 +116,8 @@ def test_a_signal_makes_lightning_save_and_fail(ranks, number, hub, tmp_path, co
     put_ids(hub, range(500))
     arguments = configure(), "torch-lightning"
     latest = tmp_path / "checkpoints/latest.ckpt"
-    with Adapter(*arguments) if ranks == 1 else Ranks(ranks, *arguments) as job:
+    # Lightning's ranks cannot share a GPU.
+    with Adapter(*arguments) if ranks == 1 else Ranks(ranks, *arguments, env=WITHOUT_GPU) as job:
         # The example saves at step 20, and the stream falls idle before step 30.
         job.wait_until(lambda: "in step 26" in job.log)
         if ranks == 1:
@@ -138,7 +154,8 @@ def test_own_checkpoints_of_two_ranks_resume_as_one(adapter, hub, tmp_path, conf
     put_ids(hub, range(150), shard="0")
     put_ids(hub, range(150, SIZE), shard="1")
     path = configure('end_time: "now"')
-    with Ranks(2, path, adapter, env={"KILL_AT": "30"}) as job:
+    env = {"KILL_AT": "30"} | (WITHOUT_GPU if "lightning" in adapter else {})
+    with Ranks(2, path, adapter, env=env) as job:
         assert job.wait() != 0 and "SIGKILL" in job.log, job.log
 
     # 85 steps would be needed from the start, so this one must have resumed.

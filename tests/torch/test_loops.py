@@ -2,6 +2,7 @@
 
 import collections
 import concurrent.futures
+import functools
 import itertools
 import math
 
@@ -16,10 +17,9 @@ from torchrec.streamable import Pipelineable
 from easyrec_stream.errors import TrainingError
 from easyrec_stream.torch import StreamDataset, Training
 from tests.support.counting import read_counts, saved
+from tests.support.devices import DEVICE
 from tests.torch.conftest import SIZE
 from tests.torch.test_training import EVERY_FIVE, step, steps_saved
-
-CPU = torch.device("cpu")
 
 
 class Counter(torch.nn.Module):
@@ -27,8 +27,8 @@ class Counter(torch.nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.counts = torch.nn.Parameter(torch.zeros(SIZE))
-        self.other = torch.nn.Parameter(torch.zeros(SIZE))
+        self.counts = torch.nn.Parameter(torch.zeros(SIZE, device=DEVICE))
+        self.other = torch.nn.Parameter(torch.zeros(SIZE, device=DEVICE))
 
     def forward(self, batch):
         ids = batch if torch.is_tensor(batch) else batch.ids["record_id"].values
@@ -62,8 +62,8 @@ def assert_each_once(config):
 @pytest.mark.parametrize(
     "convert",
     [
-        lambda batch: batch.to("cpu"),
-        lambda batch: ids_of(batch.to("cpu")),
+        lambda batch: batch.to(DEVICE, non_blocking=True),
+        lambda batch: ids_of(batch.to(DEVICE, non_blocking=True)),
         lambda batch: ids_of(batch)[:],
         lambda it: it.jagged().values,
     ],
@@ -180,7 +180,7 @@ class Copied(Pipelineable):
 def test_a_pipeline_loses_no_batch_at_a_stop(configure, capsys, kind, convert):
     for steps in (7, None):
         config, (model, optimizer) = configure(EVERY_FIVE), build()
-        pipeline = kind(model, optimizer, CPU)
+        pipeline = kind(model, optimizer, DEVICE)
         with Training(config, model, optimizer) as training:
             batches = map(convert, training.batches())
             list(itertools.islice(map(pipeline.progress, itertools.repeat(batches)), steps))
@@ -190,13 +190,13 @@ def test_a_pipeline_loses_no_batch_at_a_stop(configure, capsys, kind, convert):
 
 def test_a_pipeline_cannot_take_a_second_iterator_or_a_datasets_state(configure):
     model, optimizer = build()
-    pipeline = TrainPipelineSparseDist(model, optimizer, CPU)
+    pipeline = TrainPipelineSparseDist(model, optimizer, DEVICE)
     with Training(configure(), model, optimizer) as training:
         pipeline.progress(training.batches())
         with pytest.raises(TrainingError, match="Make one iterator"):
             pipeline.progress(training.batches())
     dataset = StreamDataset(configure())
-    TrainPipelineSparseDist(model, optimizer, CPU).progress(iter(dataset))
+    TrainPipelineSparseDist(model, optimizer, DEVICE).progress(iter(dataset))
     with pytest.raises(TrainingError, match="pipeline reads ahead"):
         dataset.state_dict()
     dataset.close()
@@ -208,7 +208,7 @@ def test_a_batch_whose_step_a_scaler_skips_comes_again(configure, capsys, kind, 
     config, model = configure(EVERY_FIVE), Counter()
     groups = [[model.counts], [model.other]] if kind == "two" else [model.parameters()]
     optimizers = [torch.optim.SGD(each, lr=1, fused=kind == "fused") for each in groups]
-    scaler = torch.amp.GradScaler("cpu", init_scale=64, growth_interval=2)
+    scaler = torch.amp.GradScaler(DEVICE.type, init_scale=64, growth_interval=2)
     model.other.register_hook(lambda gradient: gradient.masked_fill(gradient < -16, math.inf))
     with Training(config, model, optimizers) as training:
         for number, batch in enumerate(training.batches(), 1):
@@ -224,7 +224,7 @@ def test_a_batch_whose_step_a_scaler_skips_comes_again(configure, capsys, kind, 
 
 
 def test_a_batch_that_overflows_at_every_scale_stops_the_job(configure):
-    (model, optimizer), scaler = build(), torch.amp.GradScaler("cpu")
+    (model, optimizer), scaler = build(), torch.amp.GradScaler(DEVICE.type)
     with (
         pytest.raises(TrainingError, match="not finite at 64 scales"),
         Training(configure(), model, optimizer, scaler=scaler) as training,
@@ -239,6 +239,11 @@ def keyed(model):
     return KeyedOptimizerWrapper(dict(model.named_parameters()), torch.optim.Adam)
 
 
+def keyed_and_fused(model):
+    fused = functools.partial(torch.optim.Adam, fused=True)
+    return KeyedOptimizerWrapper(dict(model.named_parameters()), fused)
+
+
 def warming_up(model):
     return WarmupOptimizer(keyed(model), [WarmupStage(WarmupPolicy.LINEAR, 20, 0.1)])
 
@@ -249,7 +254,14 @@ def in_backward(model):
 
 
 @pytest.mark.parametrize(
-    "make", [keyed, lambda model: CombinedOptimizer([keyed(model)]), warming_up, in_backward]
+    "make",
+    [
+        keyed,
+        keyed_and_fused,
+        lambda model: CombinedOptimizer([keyed(model)]),
+        warming_up,
+        in_backward,
+    ],
 )
 def test_an_optimizer_goes_on_as_if_it_had_never_stopped(configure, tmp_path, make):
     def run(config):

@@ -11,6 +11,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 from easyrec_stream.errors import PositionError, StreamError, TrainingError
 from easyrec_stream.torch import StreamDataset
 from easyrec_stream.torch.lightning import StreamCallback
+from tests.support.devices import DEVICE
 from tests.support.docs import examples
 from tests.support.torch_jobs import Counting
 from tests.torch.conftest import SIZE
@@ -93,7 +94,8 @@ class Module(lightning.LightningModule):
 
 def trainer(*callbacks, package=lightning, **options):
     quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
-    return package.Trainer(callbacks=list(callbacks), accelerator="cpu", **quiet | options)
+    device = {"accelerator": DEVICE.type, "devices": 1}
+    return package.Trainer(callbacks=list(callbacks), **device | quiet | options)
 
 
 class SaveAtBatch(lightning.Callback):
@@ -175,8 +177,8 @@ def test_lightning_set_ups_that_cannot_be_exact_are_refused(configure, tmp_path)
     with pytest.raises(TrainingError, match="must be among the Trainer's callbacks"):
         trainer(max_epochs=1).fit(Module(config), StreamCallback(config).loader())
 
-    scaler, stream = torch.amp.GradScaler("cpu"), StreamCallback(config)
-    scaled = lightning.pytorch.plugins.MixedPrecision("16-mixed", "cpu", scaler)
+    scaler, stream = torch.amp.GradScaler(DEVICE.type), StreamCallback(config)
+    scaled = lightning.pytorch.plugins.MixedPrecision("16-mixed", DEVICE.type, scaler)
     with pytest.raises(TrainingError, match="steps that its GradScaler skips"):
         trainer(stream, max_epochs=1, plugins=[scaled]).fit(Module(config), stream.loader())
 

@@ -16,6 +16,7 @@ from easyrec_stream.errors import ConfigError, TrainingError
 from easyrec_stream.torch import Training
 from easyrec_stream.torch.sharding import require_weighable
 from tests.support.counting import counting_config, put_ids, saved
+from tests.support.devices import DEVICE, ON_LOOPBACK, backend
 from tests.support.object_store import bucket, minio  # noqa: F401
 from tests.support.sharded_jobs import Dense, WithTables, features, read_tables, shard
 from tests.support.shared import ROOT
@@ -25,8 +26,9 @@ from tests.torch.test_training import EVERY_FIVE
 
 @pytest.fixture(autouse=True)
 def one_rank(monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    for name, value in ON_LOOPBACK.items():
+        monkeypatch.setenv(name, value)
+    dist.init_process_group(backend(1), store=dist.HashStore(), rank=0, world_size=1)
     yield
     if dist.is_initialized():
         dist.destroy_process_group()
@@ -49,7 +51,7 @@ def train(config, model=None, optimizer=None, **options):
     with Training(config, model, optimizer, **options) as training:
         for batch in training.batches():
             optimizer.zero_grad()
-            model(batch)[0].backward()
+            model(batch.to(DEVICE))[0].backward()
             optimizer.step()
     return training
 
@@ -59,21 +61,21 @@ def assert_each_once(model_dir, size=SIZE):
     assert [table.tolist() for table in tables.values()] == [[1] * size] * 3
 
 
-@pytest.mark.parametrize("kind", ["torchrec", "fsdp"])
+@pytest.mark.parametrize("kind", ["torchrec", "fsdp", "fsdp with fused Adam"])
 def test_optimizers_and_their_rates_go_on_as_if_they_had_never_stopped(configure, kind):
     def run(config):
         if kind == "torchrec":
             model, optimizer = shard(WithTables(config), torch.optim.Adagrad, torch.optim.Adam)
         else:
             model = fully_shard(Dense(SIZE))
-            optimizer = torch.optim.Adam(model.parameters())
+            optimizer = torch.optim.Adam(model.parameters(), fused="fused" in kind)
         scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
         with Training(config, model, optimizer, scheduler) as training:
             for batch in training.batches():
                 # The same few rows in every step, so that the optimizers' state matters.
                 for ids in batch.ids.values():
                     ids.values[:] = training.step % 3
-                model(batch)[0].backward()
+                model(batch.to(DEVICE))[0].backward()
                 optimizer.step()
                 scheduler.step()
                 optimizer.zero_grad()
@@ -92,7 +94,7 @@ def test_fsdp_accumulates_without_syncing_and_may_not_lose_gradients(configure, 
         with Training(config, model, optimizer) as training:
             for number, batch in enumerate(training.batches(), 1):
                 model.set_requires_gradient_sync(syncs := number % 5 == 0)
-                (-model(batch).sum()).backward()
+                (-model(batch.to(DEVICE)).sum()).backward()
                 if (fault, number) == ("clears", 10):
                     model.zero_grad(set_to_none=False)
                 if syncs or (fault, number) == ("steps before the sync", 7):
@@ -113,7 +115,7 @@ def test_fused_tables_do_not_hide_cleared_gradients_of_the_other_weights(configu
         pytest.raises(TrainingError, match="were cleared"),
         Training(config, model, optimizer) as training,
     ):
-        model(next(training.batches()))[0].backward()
+        model(next(training.batches()).to(DEVICE))[0].backward()
         model.module.dense.zero_grad()
         optimizer.step()
     assert saved(config.model_dir, "trained") == 0
@@ -192,7 +194,7 @@ def test_a_changed_model_is_refused_until_it_is_migrated(configure):
 
 
 def test_a_model_that_outgrows_one_machine_goes_on_by_fine_tuning(configure):
-    model = WithTables(first := configure("num_steps: 10")).to_empty(device="cpu")
+    model = WithTables(first := configure("num_steps: 10")).to_empty(device=DEVICE)
     for parameter in model.parameters():
         torch.nn.init.zeros_(parameter)
     train(first, model, torch.optim.SGD(model.parameters(), lr=1))
@@ -234,7 +236,7 @@ def test_the_dlrm_example_learns(configure, hub, tmp_path):
     config.feature_configs[0].embedding_dim = 4
     (tmp_path / "job.config").write_text(str(config))
     example = runpy.run_path(str(ROOT / "examples/dlrm_torchrec.py"))["main"]
-    example.__globals__["join_ranks"] = lambda: torch.device("cpu")
+    example.__globals__["join_ranks"] = lambda: DEVICE
     example(str(tmp_path / "job.config"))
     assert saved(config.model_dir, "trained") == 11 * SIZE
     assert saved(config.model_dir, "progressive")["auc"] > 0.8

@@ -5,6 +5,7 @@ import pytest
 from easyrec_stream import storage
 from easyrec_stream.checkpoints import Checkpoint
 from tests.support.counting import counting_config, create_topic, put_ids, saved
+from tests.support.devices import WITHOUT_GPU, needs_gpu
 from tests.support.object_store import bucket, minio  # noqa: F401
 from tests.support.sharded_jobs import features, read_tables
 from tests.support.torch_jobs import Ranks
@@ -71,16 +72,29 @@ def test_table_wise_and_row_wise_shards_survive_in_object_storage(
 
 @pytest.mark.parametrize(
     ("adapter", "managed", "runs"),
-    [("torchrec", True, [(2, "pipeline"), (1, "")]), ("fsdp", False, [(2, ""), (3, "")])],
-    ids=["managed collision", "fsdp"],
+    [
+        pytest.param("torchrec", True, [(2, "pipeline"), (1, "")], id="managed collision"),
+        pytest.param("fsdp", False, [(2, ""), (3, "")], id="fsdp"),
+        # These have NCCL, which only a single rank gets, and move between the GPU and the CPU.
+        *(
+            pytest.param(adapter, managed, runs, marks=needs_gpu, id=f"{adapter}-{managed}-{runs}")
+            for adapter, managed, runs in [
+                ("torchrec", False, [(1, "pipeline"), (1, "cpu"), (1, "")]),
+                ("torchrec", False, [(2, ""), (3, "pipeline")]),
+                ("torchrec", True, [(1, ""), (1, "cpu"), (1, "pipeline")]),
+                ("fsdp", False, [(1, ""), (1, "cpu"), (1, "")]),
+            ]
+        ),
+    ],
 )
 def test_each_record_is_trained_on_once(configure, tmp_path, adapter, managed, runs):
     folder, path = tmp_path / "model", tmp_path / "job.config"
     path.write_text(configure(folder, managed))
     trained, table_count = 0, 3 if adapter == "torchrec" else 2
-    for number, (ranks, pipeline) in enumerate(runs, 1):
+    for number, (ranks, how) in enumerate(runs, 1):
         is_last = number == len(runs)
-        options = {"env": {"PIPELINE": pipeline}, "die_in_save": 0 if is_last else 4}
+        env = WITHOUT_GPU if how == "cpu" else {"PIPELINE": how}
+        options = {"env": env, "die_in_save": 0 if is_last else 4}
         with Ranks(ranks, path, f"sharded-{adapter}", **options) as job:
             trained = assert_trained_further(job, folder, trained, table_count, is_last)
 
