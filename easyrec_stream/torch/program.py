@@ -17,18 +17,21 @@ from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.release.export_scores import named_outputs
 from easyrec_stream.torch.batch import Batch, Ids
 from easyrec_stream.torch.export import program_inputs
+from easyrec_stream.torch.sharding import await_gpus
 
 Tensors = dict[str, torch.Tensor]
 
+_CPU = torch.device("cpu")
 _EXAMPLE_ROWS = 7
 _ROWS = torch.export.Dim("rows", min=1)
 _RESHAPING_OPS = ("view", "reshape", "flatten", "squeeze", "unsqueeze", "select", "slice", "to")
 
 
 class _ScoringBatch(Batch):
-    """A batch without labels, whose tensors are on the model's device already."""
+    """A batch without labels, whose tensors do not share buffers."""
 
     def __init__(self, inputs: Tensors, encoding: Encoding) -> None:
+        self._arguments = inputs, encoding
         self.ids = {
             name: Ids(
                 inputs[f"ids.{name}.values"],
@@ -48,7 +51,14 @@ class _ScoringBatch(Batch):
         self._buffers = [first.new_empty(0, dtype=kind) for kind in (torch.int64, torch.float32)]
 
     def to(self, device: Any, non_blocking: bool = False) -> Self:
-        return self
+        moved = type(self)(*self._arguments)
+        moved.ids = {
+            name: Ids(*[None if each is None else each.to(device) for each in ids])
+            for name, ids in self.ids.items()
+        }
+        moved.dense = {name: numbers.to(device) for name, numbers in self.dense.items()}
+        moved._buffers = [each.to(device) for each in self._buffers]
+        return moved
 
 
 class Scoring(torch.nn.Module):
@@ -79,11 +89,15 @@ class Scoring(torch.nn.Module):
 
     def run(self, inputs: Tensors, weights: Mapping[str, Any]) -> Tensors:
         """With `weights`, by their names in the model, in place of its own. It changes nothing."""
+        await_gpus([self.model])
         # A model may write to its buffers in eval mode too, so it gets copies.
-        buffers = {name: weights.get(name, own).clone() for name, own in self.model.named_buffers()}
-        names = [name for name, _ in self.model.named_parameters() if name in weights]
-        tensors = buffers | {name: weights[name] for name in names}
-        replaced = {f"model.{name}": tensor.to(self._device) for name, tensor in tensors.items()}
+        replaced = {
+            f"model.{name}": weights.get(name, own).to(own.device, copy=True)
+            for name, own in self.model.named_buffers()
+        }
+        for name, own in self.model.named_parameters():
+            if name in weights:
+                replaced[f"model.{name}"] = weights[name].to(own.device)
         with self._in_eval_mode():
             return torch.func.functional_call(self, replaced, (self._on_device(inputs),))
 
@@ -108,20 +122,23 @@ class Scoring(torch.nn.Module):
                 program.state_dict[key] = (
                     torch.nn.Parameter(saved, False) if is_parameter else saved
                 )
-        return program if self._device.type == "cpu" else move_to_device_pass(program, "cpu")
+        return program if self._devices <= {_CPU} else move_to_device_pass(program, _CPU)
 
     @property
-    def _device(self) -> torch.device:
-        return next((each.device for each in self.parameters()), torch.device("cpu"))
+    def _devices(self) -> set[torch.device]:
+        return {each.device for each in self.parameters()}
 
     def _on_device(self, inputs: Tensors) -> Tensors:
-        return {key: tensor.to(self._device) for key, tensor in inputs.items()}
+        """A model with a part on the CPU, such as its tables, moves the batch itself."""
+        first = next((each.device for each in self.parameters()), _CPU)
+        device = _CPU if _CPU in self._devices else first
+        return {key: tensor.to(device) for key, tensor in inputs.items()}
 
     @contextlib.contextmanager
     def _in_eval_mode(self) -> Iterator[None]:
         """Training then goes on with the same modes and the same random numbers."""
         modes = [(module, module.training) for module in self.model.modules()]
-        gpus = [self._device] if self._device.type == "cuda" else []
+        gpus = [each for each in self._devices if each.type == "cuda"]
         try:
             self.model.eval()
             with torch.no_grad(), torch.random.fork_rng(gpus):

@@ -74,6 +74,18 @@ def is_finite(tensor: torch.Tensor) -> bool:
     return True
 
 
+def await_gpus(modules: Iterable[Module]) -> None:
+    """Waits until the weights hold every step that has been started, on whichever stream.
+
+    A pipeline draws its batches on a stream of its own, which does not wait for the others.
+    """
+    if torch.cuda.is_initialized():
+        parameters = (each for module in modules for each in module.parameters())
+        for device in {part.device for each in parameters for part in local_parts(each)}:
+            if device.type == "cuda":
+                torch.cuda.synchronize(device)
+
+
 def dense_parameters(model: Module) -> dict[str, torch.Tensor]:
     """The tensors that autograd gives a gradient, outside TorchRec's sharded tables.
 

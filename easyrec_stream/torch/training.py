@@ -20,7 +20,7 @@ from easyrec_stream.torch.model import torch_observers
 from easyrec_stream.torch.optimizers import watching_steps
 from easyrec_stream.torch.ranks import Ranks, unwrapped
 from easyrec_stream.torch.scores import Scorer, joined
-from easyrec_stream.torch.sharding import is_sharded
+from easyrec_stream.torch.sharding import await_gpus, is_sharded
 from easyrec_stream.torch.state import TorchState, modules_of
 from easyrec_stream.torch.tracker import BatchTracker, HandedOut, Stage
 from easyrec_stream.validation.adapters import TORCH
@@ -237,6 +237,7 @@ class Training:
     def _start_save(self) -> str:
         self._count()
         self._require_position()
+        await_gpus(self._state.modules.values())
         if self._session.step != self._saved_step:
             self._state.check()
         prefix, self._saved_step = self._session.saver.start().prefix, self._session.step
