@@ -83,7 +83,12 @@ class NamedOptimizer:
         }
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        # A checkpoint of TorchRec's own state_dict has no groups.
+        groups = saved.get("param_groups", ())
+        settings = {name: group for group in groups for name in group["params"]}
         for name in self.parameters.keys() & saved["state"].keys():
+            # As in PyTorch, only these optimizers count their steps on the parameter's device.
+            counts_on_device = any(map(settings.get(name, {}).get, ("fused", "capturable")))
             parameter = self.parameters[name]
             state = self._owners[parameter].state.setdefault(parameter, {})
             for key, value in saved["state"][name].items():
@@ -93,11 +98,8 @@ class NamedOptimizer:
                     # A fused optimizer's state is a view of its kernel's memory.
                     state[key].detach().copy_(value)
                 else:
-                    is_moved = torch.is_tensor(value) and value.ndim
+                    is_moved = torch.is_tensor(value) and (key != "step" or counts_on_device)
                     state[key] = value.to(parameter.device) if is_moved else value
-        # A checkpoint of TorchRec's own state_dict has no groups.
-        groups = saved.get("param_groups", ())
-        settings = {name: group for group in groups for name in group["params"]}
         for group in self._optimizer.param_groups:
             names = (self._names.get(each) for each in group["params"])
             earlier: Mapping[str, Any] = next((settings[n] for n in names if n in settings), {})
