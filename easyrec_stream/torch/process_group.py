@@ -7,6 +7,7 @@ addresses of the ranks that have died, and fails or hangs. So each attempt uses 
 import time
 import uuid
 
+import torch
 import torch.distributed as dist
 
 from easyrec_stream.errors import TrainingError
@@ -16,6 +17,9 @@ _POLL_SECS = 0.02
 
 def init_process_group(backend: str | None = None) -> None:
     """Like `torch.distributed.init_process_group`, for ranks that torchrun has started."""
+    if backend is None and torch.cuda.is_available() and dist.is_nccl_available():
+        # PyTorch would choose NCCL alone, which fails for a model on the CPU.
+        backend = "cpu:gloo,cuda:nccl"
     store, rank, count = next(dist.rendezvous("env://"))
     meeting = dist.PrefixStore("easyrec_stream", store)
     attempt = _name_attempt(meeting, count) if rank == 0 else _ask_for_attempt(meeting, rank)
