@@ -12,7 +12,6 @@ from easyrec_stream.checkpoints import Checkpoint
 from easyrec_stream.cli import main
 from easyrec_stream.monitor import load_runs
 from easyrec_stream.monitor.live_files import read_live
-from easyrec_stream.tf.trainer import xla
 from tests.support.adapters import HEARD, Adapter
 from tests.support.counting import (
     SCHEMA,
@@ -130,8 +129,12 @@ def test_each_record_is_trained_on_once(start, hub, tmp_path, capsys, request):
     assert last_run.aggregates["trained"]["sum"] == SIZE * 0.9
 
 
-@pytest.mark.skipif(not xla.IS_FASTER, reason="This TensorFlow's XLA is not used.")
 def test_each_record_is_trained_on_once_after_xla_takes_over(hub, tmp_path):
+    # PyTorch's tests import this module, without TensorFlow.
+    from easyrec_stream.tf.trainer import xla
+
+    if not xla.IS_FASTER:
+        pytest.skip("This TensorFlow's XLA is not used.")
     folder, path, size = tmp_path / "model", tmp_path / "job.config", 150_000
     data, saving = "batch_size: 512 shuffle_buffer_size: 5000", "save_checkpoints_steps: 42"
     text = on_the_fused_step(counting_config(hub, folder, size, 'end_time: "now"', data, saving))
