@@ -85,7 +85,9 @@ class Batch:
     @property
     def ids(self) -> dict[str, Ids]:
         if (arrays := self._id_arrays) is not None:
-            self.ids = {name: Ids(*map(_tensor, ids)) for name, ids in arrays.items()}
+            # Not through the setter, which torch.compile of PyTorch 2.11 would pass over.
+            self._ids = {name: Ids(*map(_tensor, ids)) for name, ids in arrays.items()}
+            self._id_arrays = None
         return self._ids
 
     @ids.setter
