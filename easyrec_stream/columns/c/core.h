@@ -53,6 +53,14 @@ static inline int count_bits(uint64_t bits) {
     return (int)(((bits + (bits >> 4)) & 0x0f0f0f0f0f0f0f0f) * ONE_IN_EACH_BYTE >> 56);
 }
 
+/* `value % divisor` without a division, which on some processors takes longer than a hash.
+ * `reciprocal` is the most times that the divisor fits into 64 bits. */
+static inline int64_t remainder_of(uint64_t value, uint64_t divisor, uint64_t reciprocal) {
+    uint64_t rest = value - divisor * (uint64_t)((__uint128_t)value * reciprocal >> 64);
+    /* The quotient is often one too low, at random, so a branch here would be mispredicted. */
+    return (int64_t)(rest - (divisor & -(uint64_t)(rest >= divisor)));
+}
+
 /* buffer.c: aligned memory that grows. All zeros is an empty buffer.
  *
  * Once memory runs out `failed` stays set and writes are dropped, so loops need not check. */

@@ -39,11 +39,7 @@ typedef struct {
 
 /* Where a function returns false with no error set, the map is damaged. */
 
-/* `key % height` without a division, which would take as long as the rest of a lookup. */
-static inline int64_t bucket_of(Map map, int64_t key) {
-    uint64_t height = map.height, rest = key - height * (uint64_t)((__uint128_t)(uint64_t)key * map.reciprocal >> 64);
-    return (int64_t)(rest - height * (rest >= height));
-}
+static inline int64_t bucket_of(Map map, int64_t key) { return remainder_of(key, map.height, map.reciprocal); }
 
 static inline bool is_row(Map map, int64_t row) { return (uint64_t)row < (uint64_t)map.height; }
 

@@ -58,11 +58,8 @@ typedef struct {
     int32_t row_ids, row_beyond;
 } Output;
 
-/* `hash % size` without a division, which on some processors takes longer than the hash. */
 static inline int64_t bucket_of(const Part *part, uint64_t hash) {
-    uint64_t size = part->size, rest = hash - size * (uint64_t)((__uint128_t)hash * part->reciprocal >> 64);
-    /* The quotient is often one too low, at random, so a branch here would be mispredicted. */
-    return (int64_t)(rest - (size & -(uint64_t)(rest >= size)));
+    return remainder_of(hash, part->size, part->reciprocal);
 }
 
 /* parts.c. The parts end with one whose slot starts where all others end. They are one
