@@ -21,7 +21,7 @@ from easyrec_stream.inputs.files.columns import parse_renames, partition_values
 from easyrec_stream.inputs.files.moves import Missing, in_other_partition
 from easyrec_stream.inputs.files.object_paths import ObjectPaths
 from easyrec_stream.inputs.files.parts import FilePart
-from easyrec_stream.inputs.files.paths import Paths, full_path, paths_of
+from easyrec_stream.inputs.files.paths import Paths, full_path, is_on_disk, paths_of
 from easyrec_stream.positions.offsets import Offset
 from easyrec_stream.positions.position import Position
 from easyrec_stream.protos.dataset_pb2 import DatasetConfig
@@ -56,7 +56,7 @@ class FileInput(Input):
         self.endless = data.follow_files and self.mode == "train"
         self.repeatable = not self.endless
         self.interleave = _SHUFFLED_SHARDS if data.shuffle and self.mode == "train" else 1
-        if "://" not in str(self.source):
+        if is_on_disk(str(self.source)):
             # Reading a disk is mostly decoding, so more threads than cores only evict each other.
             self.budget.fetch_threads = max(os.cpu_count() or 1, 2)
         self.warn_once = WarnOnce(log)

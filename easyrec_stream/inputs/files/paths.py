@@ -32,11 +32,19 @@ _SAMPLE_BYTES = 16 * 1024
 WHOLE_FINGERPRINT_BYTES = _SAMPLES * _SAMPLE_BYTES
 
 
-def paths_of(setting: str, storage: ObjectStorage) -> "Paths | ObjectPaths":
-    """`setting` is a comma list of files, folders and globs."""
+def _entries(setting: str) -> list[str]:
     # A path that exists is taken as it is, even with a comma or a bracket in it.
     whole = os.path.exists(os.path.expanduser(setting))
-    entries = [setting] if whole else [e.strip() for e in setting.split(",") if e.strip()]
+    return [setting] if whole else [e.strip() for e in setting.split(",") if e.strip()]
+
+
+def is_on_disk(setting: str) -> bool:
+    return not any(map(_URL.match, _entries(setting)))
+
+
+def paths_of(setting: str, storage: ObjectStorage) -> "Paths | ObjectPaths":
+    """`setting` is a comma list of files, folders and globs."""
+    entries = _entries(setting)
     if not entries:
         raise ConfigError("The input path is empty. Name a file, a folder or a glob.")
     url = next(filter(None, map(_URL.match, entries)), None)
