@@ -109,6 +109,7 @@ class HealthCheck(Observer):
         self, config: EasyRecConfig, get_model: Callable[[], Model], for_exports: bool
     ) -> None:
         self._get_model, self._outliers = get_model, Outliers(config)
+        self.fields = self._outliers.fields
         #: Those of the steps that follow a checkpoint which is still being written.
         self._later_outliers = Outliers(config)
         #: This worker's last batches, and the scores of their steps.

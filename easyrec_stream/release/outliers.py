@@ -21,6 +21,7 @@ class Outliers:
 
     def __init__(self, config: EasyRecConfig) -> None:
         self._features = number_inputs(config)
+        self.fields = list(self._features)
         self._waiting: list[pa.Table] = []
         self._waiting_rows = 0
         self._largest: dict[str, float] = {}
@@ -28,7 +29,7 @@ class Outliers:
 
     def add(self, batch: Batch) -> None:
         if self._features:
-            self._waiting.append(batch.select(list(self._features)))
+            self._waiting.append(batch.select(self.fields))
             self._waiting_rows += len(batch)
             if self._waiting_rows >= _SEARCH_ROWS:
                 self._search()

@@ -7,7 +7,7 @@ import logging
 import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from types import TracebackType
 from typing import Any, Protocol, Self
 
@@ -16,7 +16,6 @@ from easyrec_stream.checkpoints import Checkpoint
 from easyrec_stream.checkpoints.backfills import Backfills
 from easyrec_stream.errors import StreamError, TrainingError, restart_can_help
 from easyrec_stream.features.encoding import Encoding
-from easyrec_stream.features.kinds import number_inputs
 from easyrec_stream.metrics.progressive import ProgressiveMetrics, Scores
 from easyrec_stream.positions.offsets import Offset
 from easyrec_stream.positions.position import describe_losses
@@ -64,6 +63,9 @@ class Weights(Protocol):
 
 class Observer:
     """Watches a run. Called on every worker, between steps. An exception ends the run."""
+
+    #: The fields that it selects from every batch. They are kept when rows are encoded.
+    fields: Collection[str] = ()
 
     def on_start(self, session: "Session") -> None:
         """The weights and the position are restored."""
@@ -294,10 +296,13 @@ class Session:
     def prefetch(
         self, prepare: Prepare | None = None, encoding: Encoding | None = None
     ) -> Prefetcher:
-        """Give an `encoding` if `prepare` needs only what it makes of a batch, and no columns."""
+        """Give an `encoding` if `prepare` needs only what it makes of a batch, and no columns.
+
+        The observers must then be added first.
+        """
         if encoding:
-            # The health check looks for outliers in these fields of every batch.
-            self.source.encode_ahead(encoding, number_inputs(self.config))
+            fields = {name for observer in self.observers for name in observer.fields}
+            self.source.encode_ahead(encoding, fields)
         self.prefetcher = Prefetcher(self.source, prepare)
         return self.prefetcher
 

@@ -113,10 +113,10 @@ class Training:
             session.all_gather = ranks.all_gather
             add_monitor(session)
             session.locate()
-            prefetch_batches(session, config)
             self._state = self._make_state()
             session.restore(self._state)
             session.observers += torch_observers(config, unwrapped(self._model), self._optimizers)
+            prefetch_batches(session, config)
             self._tracker = tracker = BatchTracker(ranks)
             modules = list(modules_of(self._model, self._others).values())
             stack.enter_context(ranks.joining(*modules))

@@ -19,7 +19,8 @@ from easyrec_stream.cli import main
 from easyrec_stream.errors import ConfigError, TrainingError
 from easyrec_stream.run import export_folders
 from easyrec_stream.serving import Follower
-from easyrec_stream.torch import Batch, Training, feature_sizes
+from easyrec_stream.stream.shuffled import ShuffledRows
+from easyrec_stream.torch import Batch, StreamDataset, Training, feature_sizes
 from tests.support.devices import DEVICE, WITHOUT_GPU, needs_gpu
 from tests.support.shared import ROOT
 
@@ -113,6 +114,21 @@ def first_rows(config, model):
 
 def exported_steps(name):
     return list(export_folders.steps(f"model/export/{name}").values())
+
+
+def test_columns_are_kept_only_for_a_health_check(shop, monkeypatch):
+    kept, make = set(), ShuffledRows.__init__
+
+    def noting(rows, parts, order=None):
+        kept.update(tuple(part.columns.column_names) for part in parts if len(part))
+        make(rows, parts, order)
+
+    monkeypatch.setattr(ShuffledRows, "__init__", noting)
+    assert sum(map(len, StreamDataset(shop()))) == 1600
+    assert kept == {()}
+    kept.clear()
+    train(shop())
+    assert kept == {("price",)}
 
 
 class UsingLen(Shop):
