@@ -72,6 +72,8 @@ class Ranks:
     ) -> tuple[Turn | None, Vote, list[str]]:
         """Gives every rank a batch if any has one, and collects the ranks' votes and offsets."""
         size = len(own.batch) if own else 0
+        if self.count == 1:
+            return (Turn(own.prepared[0], size, size) if own else None), vote, [offset]
         gathered = self.all_gather((size, vote.value, offset), "asking for a batch")
         sizes, votes, offsets = zip(*gathered, strict=True)
         batch = own.prepared[0] if own else None
