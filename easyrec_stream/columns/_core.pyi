@@ -91,9 +91,9 @@ def lay_out(slots: bytes, chunks: tuple[Any, ...], rows: Any, /) -> tuple[Any, A
     """A batch's integers, floats and spans. Each row is an int64: its chunk << 40 | its start."""
 
 def join_ids(
-    values: tuple[Any, ...], offsets: tuple[Any, ...], joined: Any, lengths: Any, /
+    integers: Any, spans: list[list[int]], row_counts: list[int], ids: Any, lengths: Any, /
 ) -> None:
-    """Fills `joined` with all the features' ids, and `lengths` with the count in each row."""
+    """Fills `ids` with the ids of these spans, and `lengths` with the count in each row."""
 
 def draw(slots: Any, excluded: Any, count: int, tries: int, seed: int, /) -> Any:
     """int64 rows from an alias table whose ids are not excluded: `count`, or what `tries` gave."""

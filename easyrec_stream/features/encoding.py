@@ -17,32 +17,24 @@ from easyrec_stream.errors import BadRecordError, ConfigError
 from easyrec_stream.features import cells, settings
 from easyrec_stream.features.feature import Feature
 from easyrec_stream.features.formula import evaluate_table
+from easyrec_stream.features.id_layout import (
+    COUNT,
+    FLOATS,
+    OFFSETS,
+    STEPS,
+    VALUES,
+    EncodedIds,
+    Floats,
+    IdLayout,
+)
 from easyrec_stream.features.kinds import resolve_features
 from easyrec_stream.features.numpy_equivalents import numpy_equivalent
 from easyrec_stream.features.parts import Part, feature_part, label_part, numbers_part
 from easyrec_stream.features.sampler import item_config, sampler_settings
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 
-#: The columns of `EncodedRows.spans`.
-OFFSETS, VALUES, STEPS, FLOATS, COUNT = range(5)
-
 #: In a reference to an encoded row, this many bits say where it starts, as in columns/c/lay_out.c.
 _START_BITS = 40
-
-Floats = npt.NDArray[np.float32]
-
-
-class EncodedIds(NamedTuple):
-    """A feature's embedding rows."""
-
-    #: The ids of all rows, concatenated.
-    values: Int64s
-    #: Where each row's ids begin, and where the last row's end.
-    offsets: Int64s
-    #: For weighted tags, the weight of each id.
-    weights: Floats | None
-    #: For a sequence, the step that each id belongs to, from 0.
-    steps: Int64s | None
 
 
 class RowReferences(NamedTuple):
@@ -113,7 +105,10 @@ class Encoding:
         self._schema = pa.schema((name, settings.ARROW_TYPES[types[name]]) for name in places)
         self._columns = list(places)
         self._ids = {name: part for name, part in parts.items() if part.has_ids}
-        self._id_arrays = [(name, p.has_weights, p.has_steps) for name, p in self._ids.items()]
+        self._id_features = {
+            name: (place, part.has_weights, part.has_steps)
+            for place, (name, part) in enumerate(self._ids.items())
+        }
         dense = {name: part for name, part in parts.items() if not part.has_ids}
         #: The number of rows in the embedding table, for each feature in `ids`.
         self.table_sizes = {name: part.size for name, part in self._ids.items()}
@@ -217,23 +212,17 @@ class EncodedRows:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {len(self)} rows>"
 
-    @cached_property
+    @property
     def ids(self) -> dict[str, EncodedIds]:
-        integers, items, rows = self.integers, self.encoding._items, len(self)
-        longer = dict.fromkeys(items.table_sizes, self.item_rows) if items else {}
-        found = {}
-        for (name, has_weights, has_steps), (offsets, values, steps, floats, count) in zip(
-            self.encoding._id_arrays, self.spans.tolist(), strict=False
-        ):
-            arrays = (
-                integers[values : values + count],
-                integers[offsets : offsets + (longer.get(name) or rows) + 1],
-                self.floats[floats : floats + count] if has_weights else None,
-                integers[steps : steps + count] if has_steps else None,
-            )
-            # A named tuple's own constructor would take a third of this loop's time.
-            found[name] = tuple.__new__(EncodedIds, arrays)
-        return found
+        return self.id_layout.by_feature()
+
+    @cached_property
+    def id_layout(self) -> IdLayout:
+        features, items = self.encoding._id_features, self.encoding._items
+        row_counts = dict.fromkeys(features, len(self))
+        if items and self.item_rows:
+            row_counts |= dict.fromkeys(items.table_sizes, self.item_rows)
+        return IdLayout(features, row_counts, self.integers, self.floats, self.spans)
 
     @cached_property
     def dense(self) -> dict[str, Floats]:

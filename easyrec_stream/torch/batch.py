@@ -2,7 +2,8 @@
 
 import copy
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, NamedTuple, Self
 
@@ -10,9 +11,9 @@ import numpy as np
 import torch
 
 from easyrec_stream.columns.arrays import Int64s
-from easyrec_stream.columns.compiled import core
 from easyrec_stream.config.fields import features_by_name
-from easyrec_stream.features.encoding import EncodedBatch, EncodedIds, Encoding
+from easyrec_stream.features.encoding import EncodedBatch, Encoding
+from easyrec_stream.features.id_layout import EncodedIds, IdLayout
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.run.prefetch import Prefetcher
 from easyrec_stream.run.session import Session
@@ -54,6 +55,14 @@ class Jagged(NamedTuple):
     lengths: torch.Tensor
 
 
+@dataclass
+class IdUses:
+    """The forms in which a loop has asked for the ids of any of its batches."""
+
+    by_feature: bool = False
+    joined: bool = False
+
+
 class Batch:
     """The fields of an encoded batch, as tensors that share its memory."""
 
@@ -61,10 +70,16 @@ class Batch:
     _derived: list[torch.Tensor] | None = None
     _sparse_features: Any = None
     #: The ids until they are first used as tensors, which TorchRec's models never do.
-    _id_arrays: dict[str, EncodedIds] | None = None
+    _id_layout: IdLayout | None = None
 
-    def __init__(self, rows: EncodedBatch) -> None:
-        self._id_arrays = rows.ids
+    def __init__(self, rows: EncodedBatch, id_uses: IdUses | None = None) -> None:
+        self._id_layout = layout = rows.id_layout
+        self.id_uses = uses = id_uses or IdUses()
+        #: A caller that has read the rows' `ids` may have replaced some.
+        self._has_encoded_ids = layout.views is None
+        if uses.by_feature or not uses.joined:
+            # If a compiled model made the views, it would be compiled for their places too.
+            layout.by_feature()
         self.dense = {name: _tensor(numbers) for name, numbers in rows.dense.items()}
         self.labels = {name: _tensor(numbers) for name, numbers in rows.labels.items()}
         self.weight: torch.Tensor | None = _tensor(rows.weight)
@@ -84,15 +99,16 @@ class Batch:
 
     @property
     def ids(self) -> dict[str, Ids]:
-        if (arrays := self._id_arrays) is not None:
+        if (layout := self._id_layout) is not None:
+            arrays = layout.by_feature()
             # Not through the setter, which torch.compile of PyTorch 2.11 would pass over.
             self._ids = {name: Ids(*map(_tensor, ids)) for name, ids in arrays.items()}
-            self._id_arrays = None
+            self._id_layout, self.id_uses.by_feature = None, True
         return self._ids
 
     @ids.setter
     def ids(self, ids: dict[str, Ids]) -> None:
-        self._ids, self._id_arrays = ids, None
+        self._ids, self._id_layout = ids, None
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> Self:
         return self._moved(lambda tensor: tensor.to(device, non_blocking=non_blocking))
@@ -103,7 +119,7 @@ class Batch:
     def record_stream(self, stream: torch.Stream) -> None:
         """Keeps the batch's memory on a GPU from being reused while `stream` works on it."""
         optional = [self.weight, self.hard_neg_indices]
-        ids = [] if self._id_arrays else [tensor for each in self.ids.values() for tensor in each]
+        ids = [] if self._id_layout else [tensor for each in self.ids.values() for tensor in each]
         for tensor in [
             *self._buffers,
             *ids,
@@ -135,28 +151,30 @@ class Batch:
 
     def jagged(self, keys: Sequence[str] | None = None) -> Jagged:
         """The ids of these features, or of all. If any has weights, the rest get weight 1."""
-        arrays = None if torch.compiler.is_compiling() else self._id_arrays
-        ids: Mapping[str, Any] = arrays or self.ids
-        keys = list(ids if keys is None else keys)
-        values, offsets, weights, _ = zip(*[ids[key] for key in keys], strict=True)
-        all_weights = None
-        if any(each is not None for each in weights):
-            ones = self._buffers[1].new_ones
-            pairs = zip(values, weights, strict=True)
-            all_weights = torch.cat(
-                [ones(len(own)) if each is None else torch.as_tensor(each) for own, each in pairs]
-            )
-        if arrays:
-            joined, own_values = _allocated(sum(map(len, values)))
-            lengths, own_lengths = _allocated(sum(map(len, offsets)) - len(keys))
-            core.join_ids(values, offsets, own_values, own_lengths)
+        ids: Sequence[Any]
+        layout = None if torch.compiler.is_compiling() else self._id_layout
+        if layout and self._has_encoded_ids:
+            self.id_uses.joined = True
+            keys = list(layout.features if keys is None else keys)
+            values, lengths = layout.join(keys, _allocated)
+            ids = [layout.by_feature()[key] for key in keys] if layout.has_weights(keys) else []
         else:
+            keys = list(self.ids if keys is None else keys)
+            ids = [self.ids[key] for key in keys]
+            offsets = [each.offsets for each in ids]
             # With a sampler, the items' features have more rows.
             is_even = all(each.shape == offsets[0].shape for each in offsets)
             parts = [torch.stack(offsets)] if is_even else offsets
             lengths = torch.cat([each.diff().flatten() for each in parts])
-            joined = torch.cat(values)
-        return Jagged(keys, self._tracked(joined), all_weights, lengths)
+            values = torch.cat([each.values for each in ids])
+        return Jagged(keys, self._tracked(values), self._joined_weights(ids), lengths)
+
+    def _joined_weights(self, ids: Sequence[Ids | EncodedIds]) -> torch.Tensor | None:
+        if all(each.weights is None for each in ids):
+            return None
+        ones = self._buffers[1].new_ones
+        parts = [ones(len(each.values)) if each.weights is None else each.weights for each in ids]
+        return torch.cat([torch.as_tensor(each) for each in parts])
 
     def _tracked(self, tensor: torch.Tensor) -> torch.Tensor:
         if self._derived is not None:
@@ -180,7 +198,7 @@ class Batch:
 
         moved = copy.copy(self)
         moved._buffers, moved._sparse_features = buffers, None
-        if has_moved or not self._id_arrays:
+        if has_moved or not self._id_layout:
             moved.ids = {name: Ids(*map(view, ids)) for name, ids in self.ids.items()}
         moved.dense = {name: view(numbers) for name, numbers in self.dense.items()}
         moved.labels = {name: view(numbers) for name, numbers in self.labels.items()}
@@ -191,8 +209,8 @@ class Batch:
 def prefetch_batches(session: Session, config: EasyRecConfig) -> Prefetcher:
     """Starts to read the session's input as `Batch`es, which its decoding threads encode."""
     require_valid_features(config)
-    encoding = Encoding(config)
-    return session.prefetch(lambda batch: [Batch(EncodedBatch(encoding, batch))], encoding)
+    encoding, uses = Encoding(config), IdUses()
+    return session.prefetch(lambda batch: [Batch(EncodedBatch(encoding, batch), uses)], encoding)
 
 
 def _declare_pipelineable() -> None:

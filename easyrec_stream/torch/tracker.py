@@ -69,7 +69,8 @@ class HandedOut:
     def addresses(self) -> set[int]:
         batch = self.turn.batch
         # Reading `ids` makes their tensors, which a copy of the batch may have done already.
-        return set(_addresses([batch.ids, list(_tensors(batch)), self.derived]))
+        ids = batch.ids if batch.id_uses.by_feature else {}
+        return set(_addresses([ids, list(_tensors(batch)), self.derived]))
 
 
 class BatchTracker:

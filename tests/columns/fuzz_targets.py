@@ -414,14 +414,23 @@ def one_pass(rng):
 
 def joined_ids(rng):
     counts = [[rng.randrange(3) for _ in range(row_count(rng))] for _ in range(rng.randrange(4))]
-    offsets = tuple(np.cumsum([0, *each]) for each in counts)
-    values = tuple(np.arange(sum(each)) for each in counts)
-    wanted = [int(id_) for each in values for id_ in each], [n for each in counts for n in each]
-    joined, lengths = (np.empty(len(each), np.int64) for each in wanted)
-    core.join_ids(values, offsets, joined, lengths)
-    assert (joined.tolist(), lengths.tolist()) == wanted
-    with contextlib.suppress(ValueError):
-        core.join_ids(offsets, values, joined, lengths)
+    integers, spans, wanted = [], [], []
+    for each in counts:
+        ids = [rng.getrandbits(63) for _ in range(sum(each))]
+        spans.append([len(integers), len(integers) + len(each) + 1, 0, 0, len(ids)])
+        integers += [*np.cumsum([0, *each]), *ids]
+        wanted += ids
+    integers, row_counts = np.array(integers, np.int64), list(map(len, counts))
+    joined, lengths = np.empty(len(wanted), np.int64), np.empty(sum(row_counts), np.int64)
+    core.join_ids(integers, spans, row_counts, joined, lengths)
+    assert (joined.tolist(), lengths.tolist()) == (wanted, [n for each in counts for n in each])
+    if spans:
+        damaged = rng.choice([*spans, row_counts])
+        place = rng.randrange(len(damaged))
+        wrong = [-1, damaged[place] + 1, len(integers), 2**63 - 1, 2**64, None]
+        damaged[place : place + 1] = rng.sample(wrong, rng.randrange(2))
+        with contextlib.suppress(ValueError, TypeError, IndexError, OverflowError):
+            core.join_ids(integers, spans, row_counts, joined, lengths)
 
 
 TARGETS = [

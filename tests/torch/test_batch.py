@@ -6,7 +6,9 @@ import torch
 from torch.utils.data import DataLoader
 
 import easyrec_stream as es
-from easyrec_stream.torch import Batch, feature_sizes
+from easyrec_stream.torch import Batch, StreamDataset, feature_sizes
+from easyrec_stream.torch.batch import IdUses
+from tests.support.sampling import sampler_config
 
 
 @pytest.fixture
@@ -81,7 +83,36 @@ def test_jagged_is_feature_by_feature(encoded, change):
     assert batch.ids["tags"].values.tolist() == [4, 5, 6]
 
 
-def test_jagged_takes_features_with_more_rows_as_a_sampler_gives(encoded):
+def test_jagged_takes_features_with_more_rows_as_a_sampler_gives(tmp_path):
+    records = [(n % 10, n % 20) for n in range(40)]
+    batches = list(StreamDataset(sampler_config(tmp_path, "negative_sampler", records)))
+    assert len(batches) == 10
+    for number, batch in enumerate(batches):
+        _, values, _, lengths = batch.jagged(["user", "item"])
+        users, items = zip(*records[4 * number : 4 * number + 4], strict=True)
+        assert values[:8].tolist() == [*users, *items]
+        assert lengths.tolist() == [1] * (4 + 4 + 6)
+        assert values[4:].tolist() == batch.ids["item"].values.tolist()
+        assert batch.jagged(["user", "item"]).lengths.tolist() == lengths.tolist()
+
+
+def test_a_loop_may_turn_to_the_ids_by_feature_after_it_has_only_joined_them(config, tmp_path):
+    tags = ["|".join(f"{tag}:{row}" for tag in range(row % 3)) for row in range(20)]
+    lines = [f"1,{row % 10},{tags[row]},0.5\n" for row in range(20)]
+    (tmp_path / "rows.csv").write_text("".join(lines))
+    config.data_config.batch_size, has_views = 1, []
+    for row, batch in enumerate(StreamDataset(config)):
+        has_views.append(batch._id_layout.views is not None)
+        _, values, weights, lengths = batch.jagged()
+        assert (values.tolist(), lengths.tolist()) == ([row % 10, *range(row % 3)], [1, row % 3])
+        assert weights.tolist() == [1] + [row] * (row % 3)
+        assert batch.jagged(["tags"]).values.tolist() == list(range(row % 3))
+        if row >= 10:
+            assert batch.ids["tags"].offsets.tolist() == [0, row % 3]
+    assert has_views[0] and not any(has_views[4:11]) and all(has_views[14:])
+
+
+def test_jagged_has_the_ids_that_were_replaced_before_the_batch_was_made(encoded):
     encoded.ids["user"] = encoded.ids["user"]._replace(values=np.arange(3), offsets=np.arange(4))
     _, values, _, lengths = Batch(encoded).jagged()
     assert (values.tolist(), lengths.tolist()) == ([0, 1, 2, 4, 5, 6], [1, 1, 1, 0, 3])
@@ -112,6 +143,16 @@ def test_a_compiled_model_takes_a_batch_in_one_graph(encoded):
     encoded.ids["user"].values[:] = 0
     assert model(Batch(encoded)).tolist() == [5.5, 6.5]
     assert len(graphs) == 1
+
+
+def test_a_compiled_model_takes_a_batch_that_was_made_for_joining(encoded):
+    @torch.compile(fullgraph=True, backend="eager")
+    def model(batch):
+        return batch.ids["tags"].values * batch.ids["tags"].weights
+
+    uses = IdUses(joined=True)
+    assert model(Batch(encoded, uses)).tolist() == [8, 15, 6]
+    assert uses.by_feature
 
 
 def test_a_move_copies_two_buffers_and_keeps_each_value(encoded):

@@ -1,7 +1,7 @@
 /* Lays encoded rows out as a batch, in which each part's ids or numbers are one aligned array. */
 #include "parts.h"
 
-/* These follow features/encoding.py. */
+/* These follow features/id_layout.py and features/encoding.py. */
 enum { OFFSETS, VALUES, STEPS, FLOATS, COUNT, SPAN_SIZE };
 enum { START_BITS = 40 };
 
@@ -185,34 +185,47 @@ PyObject *core_lay_out(PyObject *Py_UNUSED(module), PyObject *args) {
     return result;
 }
 
-/* Writes each array of int64 to `to`, or with `differences`, those between its neighbours. */
-static bool append_all(PyObject *arrays, bool differences, Py_buffer *to) {
-    char *at = to->buf, *end = at + to->len;
-    bool fits = true;
-    for (Py_ssize_t i = 0; fits && i < PyTuple_Size(arrays); i++) {
-        Py_buffer view;
-        if (PyObject_GetBuffer(PyTuple_GetItem(arrays, i), &view, PyBUF_ND)) return false;
-        const char *from = view.buf;
-        Py_ssize_t size = view.len - 8 * differences;
-        if ((fits = view.itemsize == 8 && size >= 0 && size <= end - at)) {
-            if (!differences && size) memcpy(at, from, size);
-            for (Py_ssize_t j = 0; differences && j < size; j += 8)
-                memcpy(at + j, &(uint64_t){whole_word(from + j + 8) - whole_word(from + j)}, 8);
-            at += size;
-        }
-        PyBuffer_Release(&view);
-    }
-    if (!fits || at != end) PyErr_SetString(PyExc_ValueError, "Ids and offsets must be flat arrays of int64.");
-    return fits && at == end;
+/* Where more integers are written, and how many still fit there. */
+typedef struct {
+    char *at;
+    Py_ssize_t room;
+} Joined;
+
+/* Appends `count` of `integers` from `start`, or with `differences`, those between that many and their successors. */
+static bool append_range(const Py_buffer *integers, Py_ssize_t start, Py_ssize_t count, bool differences, Joined *to) {
+    if (start < 0 || count < 0 || count > to->room || start > integers->len / 8 - count - differences) return false;
+    if (!count) return true;
+    const char *from = (const char *)integers->buf + 8 * start;
+    char *at = to->at;
+    if (!differences) memcpy(at, from, 8 * count);
+    for (Py_ssize_t i = 0; differences && i < 8 * count; i += 8)
+        memcpy(at + i, &(uint64_t){whole_word(from + i + 8) - whole_word(from + i)}, 8);
+    to->at += 8 * count, to->room -= count;
+    return true;
+}
+
+/* -1 if the list has no such integer. */
+static Py_ssize_t integer_in(PyObject *list, Py_ssize_t place) {
+    PyObject *item = PyErr_Occurred() ? NULL : PyList_GetItem(list, place);
+    return item ? PyLong_AsSsize_t(item) : -1;
 }
 
 /* It takes less time than getting the GIL back would, so it keeps it. */
 PyObject *core_join_ids(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *values, *offsets;
-    Py_buffer joined, lengths;
-    if (!PyArg_ParseTuple(args, "O!O!w*w*", &PyTuple_Type, &values, &PyTuple_Type, &offsets, &joined, &lengths))
+    PyObject *spans, *row_counts;
+    Py_buffer integers, id_buffer, length_buffer;
+    if (!PyArg_ParseTuple(args, "y*O!O!w*w*", &integers, &PyList_Type, &spans, &PyList_Type, &row_counts, &id_buffer,
+                          &length_buffer))
         return NULL;
-    bool ok = append_all(values, false, &joined) && append_all(offsets, true, &lengths);
-    PyBuffer_Release(&joined), PyBuffer_Release(&lengths);
-    return ok ? Py_NewRef(Py_None) : NULL;
+    Joined ids = {id_buffer.buf, id_buffer.len / 8}, lengths = {length_buffer.buf, length_buffer.len / 8};
+    bool fits = true;
+    for (Py_ssize_t i = 0; fits && i < PyList_Size(spans); i++) {
+        PyObject *span = PyList_GetItem(spans, i);
+        fits = append_range(&integers, integer_in(span, VALUES), integer_in(span, COUNT), false, &ids) &&
+               append_range(&integers, integer_in(span, OFFSETS), integer_in(row_counts, i), true, &lengths);
+    }
+    PyBuffer_Release(&integers), PyBuffer_Release(&id_buffer), PyBuffer_Release(&length_buffer);
+    if (fits && !ids.room && !lengths.room) return Py_NewRef(Py_None);
+    if (!PyErr_Occurred()) PyErr_SetString(PyExc_ValueError, "The spans of the ids do not match the buffers.");
+    return NULL;
 }

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from easyrec_stream.features.encoding import EncodedIds, EncodedRows, Encoding
+from easyrec_stream.features.encoding import EncodedRows, Encoding
 from easyrec_stream.features.feature import Feature
+from easyrec_stream.features.id_layout import EncodedIds
 from easyrec_stream.tf.keras_compat import tf_variable
 from easyrec_stream.tf.models.block import CallContext
 from easyrec_stream.tf.models.encoder import FeatureVector
