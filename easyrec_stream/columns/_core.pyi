@@ -91,9 +91,17 @@ def lay_out(slots: bytes, chunks: tuple[Any, ...], rows: Any, /) -> tuple[Any, A
     """A batch's integers, floats and spans. Each row is an int64: its chunk << 40 | its start."""
 
 def join_ids(
-    integers: Any, spans: list[list[int]], row_counts: list[int], ids: Any, lengths: Any, /
+    integers: Any,
+    ranges: list[tuple[int, int, int, int, bool]],
+    ids: tuple[int, int],
+    lengths: tuple[int, int],
+    /,
 ) -> None:
-    """Fills `ids` with the ids of these spans, and `lengths` with the count in each row."""
+    """Fills `ids` and `lengths`, each the address and the count of some int64, which it trusts.
+
+    A range has the start and count of a feature's ids, the start of its offsets, its rows, and
+    whether every row has exactly one id.
+    """
 
 def draw(slots: Any, excluded: Any, count: int, tries: int, seed: int, /) -> Any:
     """int64 rows from an alias table whose ids are not excluded: `count`, or what `tries` gave."""

@@ -25,6 +25,7 @@ from easyrec_stream.features.id_layout import (
     VALUES,
     EncodedIds,
     Floats,
+    IdFeatures,
     IdLayout,
 )
 from easyrec_stream.features.kinds import resolve_features
@@ -105,10 +106,7 @@ class Encoding:
         self._schema = pa.schema((name, settings.ARROW_TYPES[types[name]]) for name in places)
         self._columns = list(places)
         self._ids = {name: part for name, part in parts.items() if part.has_ids}
-        self._id_features = {
-            name: (place, part.has_weights, part.has_steps)
-            for place, (name, part) in enumerate(self._ids.items())
-        }
+        self._id_features = IdFeatures.of(self._ids)
         dense = {name: part for name, part in parts.items() if not part.has_ids}
         #: The number of rows in the embedding table, for each feature in `ids`.
         self.table_sizes = {name: part.size for name, part in self._ids.items()}
@@ -219,7 +217,7 @@ class EncodedRows:
     @cached_property
     def id_layout(self) -> IdLayout:
         features, items = self.encoding._id_features, self.encoding._items
-        row_counts = dict.fromkeys(features, len(self))
+        row_counts = dict.fromkeys(features.names, len(self))
         if items and self.item_rows:
             row_counts |= dict.fromkeys(items.table_sizes, self.item_rows)
         return IdLayout(features, row_counts, self.integers, self.floats, self.spans)

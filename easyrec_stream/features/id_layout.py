@@ -8,6 +8,7 @@ import numpy.typing as npt
 
 from easyrec_stream.columns.arrays import Int64s
 from easyrec_stream.columns.compiled import core
+from easyrec_stream.features.parts import Part, PartKind
 
 #: The columns of `EncodedRows.spans`.
 OFFSETS, VALUES, STEPS, FLOATS, COUNT = range(5)
@@ -29,58 +30,76 @@ class EncodedIds(NamedTuple):
     steps: Int64s | None
 
 
+class IdFeatures(NamedTuple):
+    """The features that have ids, in the order of their spans, and which of them have what."""
+
+    names: tuple[str, ...]
+    weighted: frozenset[str]
+    with_steps: frozenset[str]
+    #: These have at most one id in a row.
+    single: frozenset[str]
+
+    @classmethod
+    def of(cls, parts: Mapping[str, Part]) -> "IdFeatures":
+        return cls(
+            tuple(parts),
+            frozenset(name for name, part in parts.items() if part.has_weights),
+            frozenset(name for name, part in parts.items() if part.has_steps),
+            frozenset(name for name, part in parts.items() if part.kind == PartKind.ID),
+        )
+
+
 class IdLayout:
     """It holds the buffers, but not the rows from which they were made."""
 
-    __slots__ = ("_floats", "_integers", "_spans", "features", "row_counts", "views")
+    __slots__ = ("_floats", "_integers", "_row_counts", "_spans", "features", "views")
 
     def __init__(
         self,
-        features: Mapping[str, tuple[int, bool, bool]],
+        features: IdFeatures,
         row_counts: Mapping[str, int],
         integers: Int64s,
         floats: Floats,
         spans: Int64s,
     ) -> None:
-        #: Each feature's place in `spans`, and whether it has weights and steps.
-        self.features = features
-        #: With a sampler, the items' features have more rows than the others.
-        self.row_counts = row_counts
+        """With a sampler, `row_counts` are higher for the items' features than for the others."""
+        self.features, self._row_counts = features, row_counts
         self._integers, self._floats = integers, floats
         # torch.compile can follow slices by these numbers, but not by those of an array.
-        self._spans: list[list[int]] = spans[: len(features)].tolist()
+        lists = spans[: len(features.names)].tolist()
+        self._spans: dict[str, list[int]] = dict(zip(features.names, lists, strict=True))
         #: The result of `by_feature`, once that has been called.
         self.views: dict[str, EncodedIds] | None = None
 
     def by_feature(self) -> dict[str, EncodedIds]:
         if self.views is None:
             integers, found = self._integers, {}
-            for name, (place, has_weights, has_steps) in self.features.items():
-                offsets, values, steps, floats, count = self._spans[place]
+            weighted, with_steps = self.features.weighted, self.features.with_steps
+            for name, (offsets, values, steps, floats, count) in self._spans.items():
                 arrays = (
                     integers[values : values + count],
-                    integers[offsets : offsets + self.row_counts[name] + 1],
-                    self._floats[floats : floats + count] if has_weights else None,
-                    integers[steps : steps + count] if has_steps else None,
+                    integers[offsets : offsets + self._row_counts[name] + 1],
+                    self._floats[floats : floats + count] if name in weighted else None,
+                    integers[steps : steps + count] if name in with_steps else None,
                 )
                 # A named tuple's own constructor would take a third of this loop's time.
                 found[name] = tuple.__new__(EncodedIds, arrays)
             self.views = found
         return self.views
 
-    def has_weights(self, names: Sequence[str]) -> bool:
-        return any(self.features[name][1] for name in names)
-
     def join(
-        self, names: Sequence[str], allocate: Callable[[int], tuple[Owner, Int64s]]
+        self, names: Sequence[str], allocate: Callable[[int], tuple[Owner, int]]
     ) -> tuple[Owner, Owner]:
         """These features' ids one after another, and the count of them in each row.
 
-        `allocate` gives an object of the caller's choice with that many integers, and its memory.
+        `allocate` gives an object of the caller's choice with that many int64, and their address.
         """
-        spans = [self._spans[self.features[name][0]] for name in names]
-        row_counts = [self.row_counts[name] for name in names]
-        ids, own_ids = allocate(sum([span[COUNT] for span in spans]))
-        lengths, own_lengths = allocate(sum(row_counts))
-        core.join_ids(self._integers, spans, row_counts, own_ids, own_lengths)
+        ranges, id_count, row_count, single = [], 0, 0, self.features.single
+        for name in names:
+            offsets, values, _, _, count = self._spans[name]
+            rows = self._row_counts[name]
+            ranges.append((values, count, offsets, rows, count == rows and name in single))
+            id_count, row_count = id_count + count, row_count + rows
+        (ids, ids_at), (lengths, lengths_at) = allocate(id_count), allocate(row_count)
+        core.join_ids(self._integers, ranges, (ids_at, id_count), (lengths_at, row_count))
         return ids, lengths

@@ -4,13 +4,10 @@ import copy
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any, NamedTuple, Self
 
-import numpy as np
 import torch
 
-from easyrec_stream.columns.arrays import Int64s
 from easyrec_stream.config.fields import features_by_name
 from easyrec_stream.features.encoding import EncodedBatch, Encoding
 from easyrec_stream.features.id_layout import EncodedIds, IdLayout
@@ -144,9 +141,9 @@ class Batch:
         It is an attribute so that a pipeline can trace it, and send the ids ahead of their step.
         """
         if self._sparse_features is None:
-            from torchrec import KeyedJaggedTensor
+            import torchrec
 
-            self._sparse_features = KeyedJaggedTensor(*self.jagged())
+            self._sparse_features = torchrec.KeyedJaggedTensor(*self.jagged())
         return self._sparse_features
 
     def jagged(self, keys: Sequence[str] | None = None) -> Jagged:
@@ -155,9 +152,10 @@ class Batch:
         layout = None if torch.compiler.is_compiling() else self._id_layout
         if layout and self._has_encoded_ids:
             self.id_uses.joined = True
-            keys = list(layout.features if keys is None else keys)
+            keys = list(layout.features.names if keys is None else keys)
             values, lengths = layout.join(keys, _allocated)
-            ids = [layout.by_feature()[key] for key in keys] if layout.has_weights(keys) else []
+            has_weights = not layout.features.weighted.isdisjoint(keys)
+            ids = [layout.by_feature()[key] for key in keys] if has_weights else []
         else:
             keys = list(self.ids if keys is None else keys)
             ids = [self.ids[key] for key in keys]
@@ -219,16 +217,13 @@ def _declare_pipelineable() -> None:
         pipelineable.register(Batch)
 
 
-def _allocated(size: int) -> tuple[torch.Tensor, Int64s]:
-    """A new tensor and its memory, which a TorchRec pipeline may free early.
+def _allocated(size: int) -> tuple[torch.Tensor, int]:
+    """A new tensor and the address of its memory, which a TorchRec pipeline may free early.
 
     PyTorch would refuse that after `from_numpy` or `numpy()`.
     """
     tensor = torch.empty(size, dtype=torch.int64, device="cpu")
-    if not size:
-        return tensor, np.empty(0, np.int64)
-    interface = {"shape": (size,), "typestr": "<i8", "data": (tensor.data_ptr(), False)}
-    return tensor, np.asarray(SimpleNamespace(__array_interface__=interface))
+    return tensor, tensor.data_ptr()
 
 
 def _tensor(array: Any) -> Any:

@@ -13,7 +13,7 @@ from easyrec_stream.inputs.base import Input
 from easyrec_stream.positions.offsets import Offset, merge_offsets
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.run.loop import TrainingLoop, Vote
-from easyrec_stream.run.prefetch import Prefetched
+from easyrec_stream.run.prefetch import IDLE_SECS, Prefetched
 from easyrec_stream.run.session import Session
 from easyrec_stream.run.stopping import SignalExit, Stopper
 from easyrec_stream.torch.batch import Batch, prefetch_batches
@@ -35,6 +35,16 @@ class _ReadingLoop(TrainingLoop[Turn]):
 
     def may_save(self) -> bool:
         return False
+
+    def next_turn(self) -> Turn | None:
+        """A single rank has nobody to agree with, so a batch that comes needs no vote."""
+        prefetcher = self.prefetcher
+        may_take = self._ranks.count == 1 and not self.session.stopper.reason()
+        if may_take and (own := prefetcher.get(prefetcher.next, IDLE_SECS)):
+            prefetcher.advance()
+            self._reading.offset = prefetcher.offset.text
+            return Turn(own.prepared[0], len(own.batch), len(own.batch))
+        return super().next_turn()
 
     def take_turn(self, own: Prefetched | None, vote: Vote) -> tuple[Turn | None, Vote]:
         if own:

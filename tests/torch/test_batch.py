@@ -112,6 +112,17 @@ def test_a_loop_may_turn_to_the_ids_by_feature_after_it_has_only_joined_them(con
     assert has_views[0] and not any(has_views[4:11]) and all(has_views[14:])
 
 
+def test_as_many_ids_as_rows_are_not_always_one_in_each_row(config, tmp_path):
+    (tmp_path / "rows.csv").write_text("1,7,,0.5\n0,9,4:2|5:3,1.5\n1,,1:1,0\n0,3,2:1,0\n")
+    config.data_config.batch_size = 2
+    user = config.feature_configs[0]
+    config.data_config.input_fields[1].input_type = config.data_config.STRING
+    user.ClearField("num_buckets")
+    user.hash_bucket_size = 10
+    lengths = [batch.jagged().lengths.tolist() for batch in StreamDataset(config)]
+    assert lengths == [[1, 1, 0, 2], [0, 1, 1, 1]]
+
+
 def test_jagged_has_the_ids_that_were_replaced_before_the_batch_was_made(encoded):
     encoded.ids["user"] = encoded.ids["user"]._replace(values=np.arange(3), offsets=np.arange(4))
     _, values, _, lengths = Batch(encoded).jagged()

@@ -187,45 +187,44 @@ PyObject *core_lay_out(PyObject *Py_UNUSED(module), PyObject *args) {
 
 /* Where more integers are written, and how many still fit there. */
 typedef struct {
-    char *at;
+    unsigned long long address;
     Py_ssize_t room;
 } Joined;
 
-/* Appends `count` of `integers` from `start`, or with `differences`, those between that many and their successors. */
-static bool append_range(const Py_buffer *integers, Py_ssize_t start, Py_ssize_t count, bool differences, Joined *to) {
-    if (start < 0 || count < 0 || count > to->room || start > integers->len / 8 - count - differences) return false;
+typedef enum { COPIES, DIFFERENCES, ONES } Joining;
+
+/* Appends what `count` of `integers` from `start` give. The differences are those to their successors. */
+static bool append_range(const Py_buffer *integers, Py_ssize_t start, Py_ssize_t count, Joining joining, Joined *to) {
+    Py_ssize_t available = integers->len / 8 - (joining == DIFFERENCES);
+    if (start < 0 || count < 0 || count > to->room || start > available - count) return false;
     if (!count) return true;
     const char *from = (const char *)integers->buf + 8 * start;
-    char *at = to->at;
-    if (!differences) memcpy(at, from, 8 * count);
-    for (Py_ssize_t i = 0; differences && i < 8 * count; i += 8)
-        memcpy(at + i, &(uint64_t){whole_word(from + i + 8) - whole_word(from + i)}, 8);
-    to->at += 8 * count, to->room -= count;
+    uint64_t *at = (uint64_t *)(uintptr_t)to->address;
+    if (joining == COPIES) memcpy(at, from, 8 * count);
+    else if (joining == ONES) for (Py_ssize_t i = 0; i < count; i++) at[i] = 1;
+    else for (Py_ssize_t i = 0; i < count; i++) at[i] = whole_word(from + 8 * i + 8) - whole_word(from + 8 * i);
+    to->address += 8 * count, to->room -= count;
     return true;
-}
-
-/* -1 if the list has no such integer. */
-static Py_ssize_t integer_in(PyObject *list, Py_ssize_t place) {
-    PyObject *item = PyErr_Occurred() ? NULL : PyList_GetItem(list, place);
-    return item ? PyLong_AsSsize_t(item) : -1;
 }
 
 /* It takes less time than getting the GIL back would, so it keeps it. */
 PyObject *core_join_ids(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *spans, *row_counts;
-    Py_buffer integers, id_buffer, length_buffer;
-    if (!PyArg_ParseTuple(args, "y*O!O!w*w*", &integers, &PyList_Type, &spans, &PyList_Type, &row_counts, &id_buffer,
-                          &length_buffer))
+    PyObject *ranges;
+    Py_buffer integers;
+    Joined ids, lengths;
+    if (!PyArg_ParseTuple(args, "y*O!(Kn)(Kn)", &integers, &PyList_Type, &ranges, &ids.address, &ids.room,
+                          &lengths.address, &lengths.room))
         return NULL;
-    Joined ids = {id_buffer.buf, id_buffer.len / 8}, lengths = {length_buffer.buf, length_buffer.len / 8};
     bool fits = true;
-    for (Py_ssize_t i = 0; fits && i < PyList_Size(spans); i++) {
-        PyObject *span = PyList_GetItem(spans, i);
-        fits = append_range(&integers, integer_in(span, VALUES), integer_in(span, COUNT), false, &ids) &&
-               append_range(&integers, integer_in(span, OFFSETS), integer_in(row_counts, i), true, &lengths);
+    for (Py_ssize_t i = 0; fits && i < PyList_Size(ranges); i++) {
+        Py_ssize_t values, count, offsets, rows;
+        int has_one_each;
+        fits = PyArg_ParseTuple(PyList_GetItem(ranges, i), "nnnnp", &values, &count, &offsets, &rows, &has_one_each) &&
+               append_range(&integers, values, count, COPIES, &ids) &&
+               append_range(&integers, offsets, rows, has_one_each ? ONES : DIFFERENCES, &lengths);
     }
-    PyBuffer_Release(&integers), PyBuffer_Release(&id_buffer), PyBuffer_Release(&length_buffer);
+    PyBuffer_Release(&integers);
     if (fits && !ids.room && !lengths.room) return Py_NewRef(Py_None);
-    if (!PyErr_Occurred()) PyErr_SetString(PyExc_ValueError, "The spans of the ids do not match the buffers.");
+    if (!PyErr_Occurred()) PyErr_SetString(PyExc_ValueError, "The ranges of the ids do not match the buffers.");
     return NULL;
 }
