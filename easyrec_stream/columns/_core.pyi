@@ -92,15 +92,16 @@ def lay_out(slots: bytes, chunks: tuple[Any, ...], rows: Any, /) -> tuple[Any, A
 
 def join_ids(
     integers: Any,
-    ranges: list[tuple[int, int, int, int, bool]],
+    spans: list[list[int]],
+    row_counts: list[int],
+    are_single: bytes,
     ids: tuple[int, int],
     lengths: tuple[int, int],
     /,
 ) -> None:
     """Fills `ids` and `lengths`, each the address and the count of some int64, which it trusts.
 
-    A range has the start and count of a feature's ids, the start of its offsets, its rows, and
-    whether every row has exactly one id.
+    `are_single` says of each span whether its feature has at most one id in a row.
     """
 
 def draw(slots: Any, excluded: Any, count: int, tries: int, seed: int, /) -> Any:

@@ -217,9 +217,10 @@ class EncodedRows:
     @cached_property
     def id_layout(self) -> IdLayout:
         features, items = self.encoding._id_features, self.encoding._items
-        row_counts = dict.fromkeys(features.names, len(self))
+        row_counts = [len(self)] * len(features.places)
         if items and self.item_rows:
-            row_counts |= dict.fromkeys(items.table_sizes, self.item_rows)
+            for name in items.table_sizes:
+                row_counts[features.places[name]] = self.item_rows
         return IdLayout(features, row_counts, self.integers, self.floats, self.spans)
 
     @cached_property

@@ -1,6 +1,7 @@
 """Where a batch's ids are in its two buffers, and the forms in which they are read from there."""
 
 from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -33,19 +34,19 @@ class EncodedIds(NamedTuple):
 class IdFeatures(NamedTuple):
     """The features that have ids, in the order of their spans, and which of them have what."""
 
-    names: tuple[str, ...]
+    places: dict[str, int]
     weighted: frozenset[str]
     with_steps: frozenset[str]
-    #: These have at most one id in a row.
-    single: frozenset[str]
+    #: For each, whether it has at most one id in a row.
+    are_single: bytes
 
     @classmethod
     def of(cls, parts: Mapping[str, Part]) -> "IdFeatures":
         return cls(
-            tuple(parts),
+            {name: place for place, name in enumerate(parts)},
             frozenset(name for name, part in parts.items() if part.has_weights),
             frozenset(name for name, part in parts.items() if part.has_steps),
-            frozenset(name for name, part in parts.items() if part.kind == PartKind.ID),
+            bytes(part.kind == PartKind.ID for part in parts.values()),
         )
 
 
@@ -57,7 +58,7 @@ class IdLayout:
     def __init__(
         self,
         features: IdFeatures,
-        row_counts: Mapping[str, int],
+        row_counts: list[int],
         integers: Int64s,
         floats: Floats,
         spans: Int64s,
@@ -66,19 +67,19 @@ class IdLayout:
         self.features, self._row_counts = features, row_counts
         self._integers, self._floats = integers, floats
         # torch.compile can follow slices by these numbers, but not by those of an array.
-        lists = spans[: len(features.names)].tolist()
-        self._spans: dict[str, list[int]] = dict(zip(features.names, lists, strict=True))
+        self._spans: list[list[int]] = spans[: len(row_counts)].tolist()
         #: The result of `by_feature`, once that has been called.
         self.views: dict[str, EncodedIds] | None = None
 
     def by_feature(self) -> dict[str, EncodedIds]:
         if self.views is None:
             integers, found = self._integers, {}
-            weighted, with_steps = self.features.weighted, self.features.with_steps
-            for name, (offsets, values, steps, floats, count) in self._spans.items():
+            places, weighted, with_steps, _ = self.features
+            for name, place in places.items():
+                offsets, values, steps, floats, count = self._spans[place]
                 arrays = (
                     integers[values : values + count],
-                    integers[offsets : offsets + self._row_counts[name] + 1],
+                    integers[offsets : offsets + self._row_counts[place] + 1],
                     self._floats[floats : floats + count] if name in weighted else None,
                     integers[steps : steps + count] if name in with_steps else None,
                 )
@@ -88,18 +89,19 @@ class IdLayout:
         return self.views
 
     def join(
-        self, names: Sequence[str], allocate: Callable[[int], tuple[Owner, int]]
+        self, names: Sequence[str] | None, allocate: Callable[[int], tuple[Owner, int]]
     ) -> tuple[Owner, Owner]:
-        """These features' ids one after another, and the count of them in each row.
+        """The ids of these features or of all, one after another, and their count in each row.
 
         `allocate` gives an object of the caller's choice with that many int64, and their address.
         """
-        ranges, id_count, row_count, single = [], 0, 0, self.features.single
-        for name in names:
-            offsets, values, _, _, count = self._spans[name]
-            rows = self._row_counts[name]
-            ranges.append((values, count, offsets, rows, count == rows and name in single))
-            id_count, row_count = id_count + count, row_count + rows
+        spans, row_counts, are_single = self._spans, self._row_counts, self.features.are_single
+        if names is not None:
+            places = [self.features.places[name] for name in names]
+            spans, row_counts = [spans[at] for at in places], [row_counts[at] for at in places]
+            are_single = bytes(are_single[at] for at in places)
+        id_count, row_count = sum(map(itemgetter(COUNT), spans)), sum(row_counts)
         (ids, ids_at), (lengths, lengths_at) = allocate(id_count), allocate(row_count)
-        core.join_ids(self._integers, ranges, (ids_at, id_count), (lengths_at, row_count))
+        memory = (ids_at, id_count), (lengths_at, row_count)
+        core.join_ids(self._integers, spans, row_counts, are_single, *memory)
         return ids, lengths

@@ -53,7 +53,9 @@ class Prefetcher:
         self._closed = False
         #: Each with the offset that holds once it is trained on.
         self._waiting: deque[tuple[Prefetched, Offset]] = deque()
-        self._changed = threading.Condition()
+        # Entering the lock itself costs less than entering its condition.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._batches: Iterator[Batch] | None = None
         self._start()
 
@@ -73,13 +75,13 @@ class Prefetcher:
         return self.failure if self.exhausted else None
 
     def await_start(self, timeout: float) -> bool:
-        with self._changed:
+        with self._lock:
             self._changed.wait_for(lambda: self.has_started or self.ended, timeout)
             return self.has_started
 
     def get(self, number: int, timeout: float = 0) -> Prefetched | None:
         """That batch, or None if it does not come in time."""
-        with self._changed:
+        with self._lock:
             if number > self._wanted:
                 self._wanted = number
                 self._changed.notify_all()
@@ -89,14 +91,14 @@ class Prefetcher:
 
     def advance(self) -> Prefetched:
         """Notes that the next batch is trained on, and returns it."""
-        with self._changed:
+        with self._lock:
             trained, self.offset = self._waiting.popleft()
             self.next += 1
             return trained
 
     def close(self) -> None:
         """Ends the input. The waiting batches stay."""
-        with self._changed:
+        with self._lock:
             self._closed = True
             self._changed.notify_all()
         self.source.close()
@@ -111,7 +113,7 @@ class Prefetcher:
     def _fill(self) -> None:
         while not self.ended:
             self._draw()
-            with self._changed:
+            with self._lock:
                 self._changed.wait_for(self._has_room)
                 self.ended |= self._closed
                 if self.ended:
@@ -139,7 +141,7 @@ class Prefetcher:
     def _add(
         self, offset: Offset, batch: Batch | None = None, prepared: Sequence[Any] = ()
     ) -> None:
-        with self._changed:
+        with self._lock:
             if batch is not None:
                 self._waiting.append((Prefetched(self.next + self.ready, batch, prepared), offset))
             elif self._waiting:
@@ -163,7 +165,7 @@ class OnDemandPrefetcher(Prefetcher):
 
     def restart(self) -> None:
         """Iterates over the input again. After a seek, the waiting batches are dropped."""
-        with self._changed:
+        with self._lock:
             if self._waiting and self._waiting[-1][1].text != self.source.offset:
                 self.next += self.ready
                 self._waiting.clear()

@@ -1,7 +1,9 @@
 """An encoded batch as PyTorch tensors."""
 
 import copy
+import functools
 import sys
+from abc import ABCMeta
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -77,15 +79,15 @@ class Batch:
         if uses.by_feature or not uses.joined:
             # If a compiled model made the views, it would be compiled for their places too.
             layout.by_feature()
-        self.dense = {name: _tensor(numbers) for name, numbers in rows.dense.items()}
-        self.labels = {name: _tensor(numbers) for name, numbers in rows.labels.items()}
+        self.dense = {name: torch.from_numpy(each) for name, each in rows.dense.items()}
+        self.labels = {name: torch.from_numpy(each) for name, each in rows.labels.items()}
         self.weight: torch.Tensor | None = _tensor(rows.weight)
         self.hard_neg_indices: torch.Tensor | None = _tensor(rows.hard_neg_indices)
         self.offset = rows.offset
         #: This rank had no rows, so it got another's. Their gradients are zeroed on this rank.
         self.is_stand_in = False
         self._rows = len(rows)
-        self._buffers = [_tensor(rows.integers), _tensor(rows.floats)]
+        self._buffers = [torch.from_numpy(rows.integers), torch.from_numpy(rows.floats)]
         _declare_pipelineable()
 
     def __len__(self) -> int:
@@ -152,8 +154,8 @@ class Batch:
         layout = None if torch.compiler.is_compiling() else self._id_layout
         if layout and self._has_encoded_ids:
             self.id_uses.joined = True
-            keys = list(layout.features.names if keys is None else keys)
             values, lengths = layout.join(keys, _allocated)
+            keys = list(layout.features.places if keys is None else keys)
             has_weights = not layout.features.weighted.isdisjoint(keys)
             ids = [layout.by_feature()[key] for key in keys] if has_weights else []
         else:
@@ -165,7 +167,8 @@ class Batch:
             parts = [torch.stack(offsets)] if is_even else offsets
             lengths = torch.cat([each.diff().flatten() for each in parts])
             values = torch.cat([each.values for each in ids])
-        return Jagged(keys, self._tracked(values), self._joined_weights(ids), lengths)
+        weights = self._joined_weights(ids) if ids else None
+        return Jagged(keys, self._tracked(values), weights, lengths)
 
     def _joined_weights(self, ids: Sequence[Ids | EncodedIds]) -> torch.Tensor | None:
         if all(each.weights is None for each in ids):
@@ -214,7 +217,12 @@ def prefetch_batches(session: Session, config: EasyRecConfig) -> Prefetcher:
 def _declare_pipelineable() -> None:
     """TorchRec's pipelines check a batch's class. TorchRec is optional, so it is not imported."""
     if pipelineable := getattr(sys.modules.get("torchrec.streamable"), "Pipelineable", None):
-        pipelineable.register(Batch)
+        _register_once(pipelineable)
+
+
+@functools.cache
+def _register_once(interface: ABCMeta) -> None:
+    interface.register(Batch)
 
 
 def _allocated(size: int) -> tuple[torch.Tensor, int]:

@@ -415,23 +415,25 @@ def one_pass(rng):
 def joined_ids(rng):
     counts = [[rng.randrange(3) for _ in range(row_count(rng))] for _ in range(rng.randrange(4))]
     counts += [[1] * row_count(rng)] * rng.randrange(2)
-    integers, ranges, wanted = [], [], []
+    integers, spans, wanted = [], [], []
     for each in counts:
-        ids, start = [rng.getrandbits(63) for _ in range(sum(each))], len(integers)
-        ranges.append((start + len(each) + 1, len(ids), start, len(each), set(each) == {1}))
+        ids = [rng.getrandbits(63) for _ in range(sum(each))]
+        spans.append([len(integers), len(integers) + len(each) + 1, 0, 0, len(ids)])
         integers += [*np.cumsum([0, *each]), *ids]
         wanted += ids
-    integers = np.array(integers, np.int64)
-    joined, lengths = np.empty(len(wanted), np.int64), np.empty(sum(map(len, counts)), np.int64)
+    row_counts, are_single = list(map(len, counts)), bytes(2 not in each for each in counts)
+    joined, lengths = np.empty(len(wanted), np.int64), np.empty(sum(row_counts), np.int64)
     memory = [(each.ctypes.data, len(each)) for each in (joined, lengths)]
-    core.join_ids(integers, ranges, *memory)
+    arguments = np.array(integers, np.int64), spans, row_counts, are_single, *memory
+    core.join_ids(*arguments)
     assert (joined.tolist(), lengths.tolist()) == (wanted, [n for each in counts for n in each])
-    if ranges:
-        damaged, place = list(ranges.pop(rng.randrange(len(ranges)))), rng.randrange(5)
+    if spans:
+        damaged = rng.choice([*spans, row_counts])
+        place = rng.randrange(len(damaged))
         wrong = [-1, damaged[place] + 1, len(integers), 2**63 - 1, 2**64, None]
         damaged[place : place + 1] = rng.sample(wrong, rng.randrange(2))
-        with contextlib.suppress(ValueError, TypeError, OverflowError):
-            core.join_ids(integers, [*ranges, tuple(damaged)], *memory)
+        with contextlib.suppress(ValueError, TypeError, IndexError, OverflowError):
+            core.join_ids(*arguments)
 
 
 TARGETS = [

@@ -207,24 +207,31 @@ static bool append_range(const Py_buffer *integers, Py_ssize_t start, Py_ssize_t
     return true;
 }
 
+/* -1, with an exception, if the list has no such integer. */
+static Py_ssize_t integer_in(PyObject *list, Py_ssize_t place) {
+    PyObject *item = PyErr_Occurred() ? NULL : PyList_GetItem(list, place);
+    return item ? PyLong_AsSsize_t(item) : -1;
+}
+
 /* It takes less time than getting the GIL back would, so it keeps it. */
 PyObject *core_join_ids(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *ranges;
+    PyObject *spans, *row_counts;
     Py_buffer integers;
+    Text are_single;
     Joined ids, lengths;
-    if (!PyArg_ParseTuple(args, "y*O!(Kn)(Kn)", &integers, &PyList_Type, &ranges, &ids.address, &ids.room,
-                          &lengths.address, &lengths.room))
+    if (!PyArg_ParseTuple(args, "y*O!O!y#(Kn)(Kn)", &integers, &PyList_Type, &spans, &PyList_Type, &row_counts,
+                          &are_single.at, &are_single.size, &ids.address, &ids.room, &lengths.address, &lengths.room))
         return NULL;
-    bool fits = true;
-    for (Py_ssize_t i = 0; fits && i < PyList_Size(ranges); i++) {
-        Py_ssize_t values, count, offsets, rows;
-        int has_one_each;
-        fits = PyArg_ParseTuple(PyList_GetItem(ranges, i), "nnnnp", &values, &count, &offsets, &rows, &has_one_each) &&
-               append_range(&integers, values, count, COPIES, &ids) &&
-               append_range(&integers, offsets, rows, has_one_each ? ONES : DIFFERENCES, &lengths);
+    bool fits = are_single.size == PyList_Size(spans);
+    for (Py_ssize_t i = 0; fits && i < are_single.size; i++) {
+        PyObject *span = PyList_GetItem(spans, i);
+        Py_ssize_t count = integer_in(span, COUNT), rows = integer_in(row_counts, i);
+        Joining joining = are_single.at[i] && count == rows ? ONES : DIFFERENCES;
+        fits = append_range(&integers, integer_in(span, VALUES), count, COPIES, &ids) &&
+               append_range(&integers, integer_in(span, OFFSETS), rows, joining, &lengths);
     }
     PyBuffer_Release(&integers);
     if (fits && !ids.room && !lengths.room) return Py_NewRef(Py_None);
-    if (!PyErr_Occurred()) PyErr_SetString(PyExc_ValueError, "The ranges of the ids do not match the buffers.");
+    if (!PyErr_Occurred()) PyErr_SetString(PyExc_ValueError, "The spans of the ids do not match the buffers.");
     return NULL;
 }
