@@ -41,9 +41,7 @@ class _ReadingLoop(TrainingLoop[Turn]):
         prefetcher = self.prefetcher
         may_take = self._ranks.count == 1 and not self.session.stopper.reason()
         if may_take and (own := prefetcher.get(prefetcher.next, IDLE_SECS)):
-            prefetcher.advance()
-            self._reading.offset = prefetcher.offset.text
-            return Turn(own.prepared[0], len(own.batch), len(own.batch))
+            return self.take_turn(own, Vote.GO_ON)[0]
         return super().next_turn()
 
     def take_turn(self, own: Prefetched | None, vote: Vote) -> tuple[Turn | None, Vote]:
