@@ -1,6 +1,7 @@
 """Reads batches ahead of the training step, and keeps them until they are trained on."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -13,6 +14,11 @@ from easyrec_stream.stream.batch_source import SeekableSource
 IDLE_SECS = 0.2
 #: How many batches are made ready beyond the last one asked for.
 _DEPTH = 2
+#: With this much time to spare, a caller of an `AdaptivePrefetcher` starts to draw for itself.
+#: It is well above the brief stalls of an input that otherwise keeps up.
+_ENOUGH_SPARE_SECS = 0.06
+#: Then no more than this is remembered, so that the thread is soon back after a quiet spell.
+_KEPT_SPARE_SECS = 0.03
 
 #: Turns a batch into what a framework's step takes.
 Prepare = Callable[[Batch], Sequence[Any]]
@@ -150,6 +156,61 @@ class Prefetcher:
             else:
                 self.offset, self.has_started = offset, True
             self._changed.notify_all()
+
+
+class AdaptivePrefetcher(Prefetcher):
+    """Its thread rests while the input is slower than the caller, who then draws each batch.
+
+    The caller would only wait, and handing batches from thread to thread would slow the input
+    further. It is for one caller at a time. A draw may outlast the timeout, so that caller must
+    have no checkpoint to save, signal to answer or other worker to keep up with.
+    """
+
+    def __init__(self, source: SeekableSource, prepare: Prepare | None = None) -> None:
+        #: The caller's time in `get`, less twice the CPU time of the draws. While it grows, the
+        #: caller could make the draws and would still wait for longer than they take.
+        self._spare_secs = 0.0
+        #: The CPU time of all draws, and how much of it `_spare_secs` covers.
+        self._draw_secs = self._covered_secs = 0.0
+        self._needs_thread, self._drawing = threading.Event(), threading.Lock()
+        self._needs_thread.set()
+        super().__init__(source, prepare)
+
+    def get(self, number: int, timeout: float = 0) -> Prefetched | None:
+        began, is_resting = time.perf_counter(), not self._needs_thread.is_set()
+        if is_resting and number >= self.next + self.ready:
+            with self._drawing:
+                # The thread's last draw may have ended only now.
+                if number >= self.next + self.ready:
+                    self._timed_draw()
+        found = super().get(number, 0 if is_resting else timeout)
+        covered, self._covered_secs = self._covered_secs, self._draw_secs
+        spare = self._spare_secs + time.perf_counter() - began - 2 * (self._covered_secs - covered)
+        if spare > (0 if is_resting else _ENOUGH_SPARE_SECS):
+            self._spare_secs = min(spare, _KEPT_SPARE_SECS)
+            if not is_resting:
+                self._needs_thread.clear()
+        else:
+            self._spare_secs = max(spare, 0)
+            if is_resting:
+                self._needs_thread.set()
+        return found
+
+    def close(self) -> None:
+        self._closed = True
+        self._needs_thread.set()
+        super().close()
+
+    def _draw(self) -> None:
+        self._needs_thread.wait()
+        with self._drawing:
+            self._timed_draw()
+
+    def _timed_draw(self) -> None:
+        if not (self.ended or self._closed):
+            began = time.thread_time()
+            super()._draw()
+            self._draw_secs += time.thread_time() - began
 
 
 class OnDemandPrefetcher(Prefetcher):

@@ -294,7 +294,10 @@ class Session:
         self.source, self.prefetcher = source, None
 
     def prefetch(
-        self, prepare: Prepare | None = None, encoding: Encoding | None = None
+        self,
+        prepare: Prepare | None = None,
+        encoding: Encoding | None = None,
+        kind: type[Prefetcher] = Prefetcher,
     ) -> Prefetcher:
         """Give an `encoding` if `prepare` needs only what it makes of a batch, and no columns.
 
@@ -303,7 +306,7 @@ class Session:
         if encoding:
             fields = {name for observer in self.observers for name in observer.fields}
             self.source.encode_ahead(encoding, fields)
-        self.prefetcher = Prefetcher(self.source, prepare)
+        self.prefetcher = kind(self.source, prepare)
         return self.prefetcher
 
     def begin(self) -> None:

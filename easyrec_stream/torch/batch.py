@@ -207,11 +207,15 @@ class Batch:
         return moved
 
 
-def prefetch_batches(session: Session, config: EasyRecConfig) -> Prefetcher:
+def prefetch_batches(
+    session: Session, config: EasyRecConfig, kind: type[Prefetcher] = Prefetcher
+) -> Prefetcher:
     """Starts to read the session's input as `Batch`es, which its decoding threads encode."""
     require_valid_features(config)
     encoding, uses = Encoding(config), IdUses()
-    return session.prefetch(lambda batch: [Batch(EncodedBatch(encoding, batch), uses)], encoding)
+    return session.prefetch(
+        lambda batch: [Batch(EncodedBatch(encoding, batch), uses)], encoding, kind
+    )
 
 
 def _declare_pipelineable() -> None:

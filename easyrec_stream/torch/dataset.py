@@ -13,7 +13,7 @@ from easyrec_stream.inputs.base import Input
 from easyrec_stream.positions.offsets import Offset, merge_offsets
 from easyrec_stream.protos.pipeline_pb2 import EasyRecConfig
 from easyrec_stream.run.loop import TrainingLoop, Vote
-from easyrec_stream.run.prefetch import IDLE_SECS, Prefetched
+from easyrec_stream.run.prefetch import IDLE_SECS, AdaptivePrefetcher, Prefetched, Prefetcher
 from easyrec_stream.run.session import Session
 from easyrec_stream.run.stopping import SignalExit, Stopper
 from easyrec_stream.torch.batch import Batch, prefetch_batches
@@ -61,8 +61,10 @@ class SharedRead:
     the others would have to join.
     """
 
-    def __init__(self, config: EasyRecConfig, ranks: Ranks) -> None:
-        self._config, self._ranks = config, ranks
+    def __init__(
+        self, config: EasyRecConfig, ranks: Ranks, prefetcher: type[Prefetcher] = Prefetcher
+    ) -> None:
+        self._config, self._ranks, self._prefetcher = config, ranks, prefetcher
         #: Covers the batches that all ranks have been handed. `{}` is the config's start.
         self.offset = "{}"
         #: Once this has caught a signal on any rank, all raise `SignalExit` at the same turn.
@@ -77,7 +79,7 @@ class SharedRead:
         self.close()
         self.offset = offset
 
-    def turns(self) -> Iterator[Turn]:
+    def turns(self) -> Generator[Turn, None, None]:
         """Continues from `offset`, and ends any earlier iteration."""
         self.close()
         self._turns = self._read()
@@ -94,7 +96,7 @@ class SharedRead:
             # This session has no model_dir, and no settings for saving or stopping.
             session = Session(EasyRecConfig(), source, ranks.index, ranks.count)
             session.all_gather, session.stopper = ranks.all_gather, self.stopper
-            with contextlib.closing(prefetch_batches(session, self._config)):
+            with contextlib.closing(prefetch_batches(session, self._config, self._prefetcher)):
                 loop = _ReadingLoop(session, ranks, self)
                 # Until every rank knows its start, the merged offset would lack some shards.
                 if loop.await_start():
@@ -119,7 +121,9 @@ class StreamDataset(IterableDataset[Batch]):
                 "With several ranks, use StreamDataset(config, model). A rank without rows gets a "
                 "copy of another rank's batch, which would otherwise be trained on twice."
             )
-        self._reading = SharedRead(config, self._ranks)
+        # Among several ranks, one that drew for itself could keep the others waiting.
+        prefetcher = AdaptivePrefetcher if self._ranks.count == 1 else Prefetcher
+        self._reading = SharedRead(config, self._ranks, prefetcher)
         self._stack = contextlib.ExitStack()
         self._tracker, self._is_pipelined = BatchTracker(self._ranks), False
         # Its only task here is to weight each batch, so it need not see the optimizer.
@@ -132,13 +136,15 @@ class StreamDataset(IterableDataset[Batch]):
         _refuse_reading_ahead()
         tracker, self._is_pipelined = self._tracker, is_drawn_by_pipeline()
         tracker.start_over()
-        for turn in self._reading.turns():
-            if self._ranks.count == 1:
-                yield turn.batch
-                continue
-            while tracker.done or len(tracker.batches) > _MAX_READ_AHEAD:
-                tracker.batches.popleft()
-            yield tracker.hand_out(HandedOut(turn))
+        # Otherwise the garbage collector would end an abandoned input, in any of its threads.
+        with contextlib.closing(self._reading.turns()) as turns:
+            for turn in turns:
+                if self._ranks.count == 1:
+                    yield turn.batch
+                    continue
+                while tracker.done or len(tracker.batches) > _MAX_READ_AHEAD:
+                    tracker.batches.popleft()
+                yield tracker.hand_out(HandedOut(turn))
 
     def use(self, batch: Batch) -> None:
         """Names the batch that the loop trains on next, if the model's arguments do not show it."""

@@ -13,6 +13,7 @@ from easyrec_stream.torch import StreamDataset
 from easyrec_stream.torch.lightning import StreamCallback
 from tests.support.devices import DEVICE
 from tests.support.docs import examples
+from tests.support.memory import our_threads
 from tests.support.torch_jobs import Counting
 from tests.torch.conftest import SIZE
 
@@ -49,6 +50,18 @@ def test_a_second_iterator_goes_on_and_ends_the_first(configure):
     earlier = iter(dataset)
     first = ids(itertools.islice(earlier, 3))
     assert sorted(first + ids(dataset) + ids(earlier)) == list(range(SIZE))
+
+
+def test_leaving_a_loop_ends_its_threads_at_once(configure):
+    """The garbage collector would end them later, and perhaps from within one of them."""
+    dataset, before, ids = StreamDataset(configure()), set(our_threads()), []
+    for batches in (3, SIZE):
+        for number, batch in enumerate(dataset, 1):
+            ids += batch.ids["record_id"].values.tolist()
+            if number == batches:
+                break
+        assert set(our_threads()) <= before
+    assert sorted(ids) == list(range(SIZE))
 
 
 def test_the_example_runs(configure, tmp_path, monkeypatch):
